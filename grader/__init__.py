@@ -1,0 +1,47 @@
+"""Autograd Clinic: see which line saved a tensor, which overwrote it, and whether a fix is right."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from grader._api import (
+        Trace,
+        Verdict,
+        check,
+        compare,
+        draw,
+        hint,
+        progress,
+        setup,
+        solution,
+        trace,
+    )
+
+__all__ = [
+    "Trace",
+    "Verdict",
+    "check",
+    "compare",
+    "draw",
+    "hint",
+    "progress",
+    "setup",
+    "solution",
+    "trace",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing torch takes seconds, which `grader --help` and `grader lab` need not wait for.
+    if name in __all__:
+        return getattr(import_module("grader._api"), name)
+    raise AttributeError(f"module 'grader' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext grader` adds the `%%explain` magic."""
+    shell.register_magic_function(import_module("grader._magic").explain, "cell")

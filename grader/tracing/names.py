@@ -1,0 +1,94 @@
+"""Recover the names that the user gave to tensors and modules."""
+
+import inspect
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+
+class _Root(NamedTuple):
+    module: "weakref.ref[nn.Module]"
+    name: str
+    paths: dict[int, str]
+
+
+# Keyed by id, since a module may define __eq__ and so be unhashable.
+_roots: dict[int, _Root] = {}
+_MAX_ITEMS = 32
+
+
+def variables(frame: FrameType) -> dict[str, Any]:
+    found = frame.f_locals
+    copy = dict(found)
+    if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        # This dict is a snapshot that the frame keeps: it would hold dead tensors in memory.
+        for name in frame.f_code.co_varnames:
+            found.pop(name, None)
+    return {name: value for name, value in copy.items() if not str(name).startswith("_")}
+
+
+def module_path(outermost: FrameType, innermost: FrameType) -> str:
+    """The path of the running module, given the frames of the first and last module calls."""
+    root, module = outermost.f_locals["self"], innermost.f_locals["self"]
+    known = _roots.get(id(root)) or _remember(root, outermost)
+    path = known.paths.get(id(module))
+    return type(module).__name__ if path is None else _join(known.name, path)
+
+
+def _remember(root: nn.Module, call: FrameType) -> _Root:
+    caller = call.f_back and call.f_back.f_back
+    scope = {**caller.f_globals, **variables(caller)} if caller else {}
+    held_as = (name for name, value in scope.items() if value is root and name[0] != "_")
+    key = id(root)
+    _roots[key] = _Root(
+        weakref.ref(root, lambda _, roots=_roots: roots.pop(key, None)),  # type: ignore[misc]
+        next(held_as, type(root).__name__),
+        {id(module): path for path, module in root.named_modules()},
+    )
+    return _roots[key]
+
+
+def forget_modules() -> None:
+    _roots.clear()
+
+
+def tensors_in(scope: dict[str, Any]) -> Iterator[tuple[str, Tensor]]:
+    # type() rather than isinstance(), which would wake lazy proxies.
+    return ((name, value) for name, value in scope.items() if issubclass(type(value), Tensor))
+
+
+def named_tensors(frames: Iterable[FrameType]) -> Iterator[tuple[str, Tensor]]:
+    """Tensors in reach of these frames, best names first: parameters, variables, list items."""
+    frames = list(frames)
+    scopes = [variables(frame) for frame in frames]
+    scopes += [{k: v for k, v in frame.f_globals.items() if k[:1] != "_"} for frame in frames[:1]]
+    modules = [
+        ("" if name == "self" else name, value)
+        for scope in scopes
+        for name, value in scope.items()
+        if issubclass(type(value), nn.Module) and "_parameters" in vars(value)
+    ]
+    called = [(root.name, root.module()) for root in list(_roots.values())]
+    # The largest first, so that a loop variable left on one layer does not rename its weights.
+    modules.sort(key=lambda pair: -sum(1 for _ in pair[1].modules()))
+    for name, module in modules + called:
+        if module is not None:
+            for path, tensor in (*module.named_parameters(), *module.named_buffers()):
+                yield _join(name, path), tensor
+    for scope in scopes:
+        yield from tensors_in(scope)
+    for scope in scopes:
+        for name, value in scope.items():
+            if type(value) in (list, tuple, dict) and len(value) <= _MAX_ITEMS:
+                items = value.items() if type(value) is dict else enumerate(value)
+                yield from tensors_in(
+                    {f"{name}[{key!r}]": item for key, item in items if type(key) in (int, str)}
+                )
+
+
+def _join(prefix: str, path: str) -> str:
+    return ".".join(part for part in (prefix, path) if part)

@@ -1,0 +1,159 @@
+"""Give each new autograd node an Op: its line, its inputs and the tensors it saved."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from grader.tracing import internals
+from grader.tracing.internals import Node, Slot
+from grader.tracing.places import Place
+from grader.tracing.records import Op, Saved, describe, memory_of, tick
+
+_KEY = "grader"
+
+
+@dataclass(slots=True)
+class Call:
+    """The torch call that made some nodes."""
+
+    name: str
+    place: Place | None
+    first_node: int
+    inputs: Sequence[Tensor] = ()
+    written: Sequence[Tensor] = ()
+    versions: Sequence[int] = ()
+    """Of `inputs`, before the call."""
+    packed: list[tuple[int, Saved]] = field(default_factory=list)
+    """What saved-tensor hooks were handed during the call, by node number."""
+
+
+def op_of(node: Node) -> Op | None:
+    return node.metadata.get(_KEY)
+
+
+def adopt(roots: Iterable[Node], call: Call | None) -> list[tuple[Node, Op]]:
+    """Record the nodes at and behind `roots` that have no Op yet.
+
+    Those that `call` did not make were made out of sight, and get no place.
+    """
+    new = []
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        if node is None or _KEY in node.metadata:
+            continue
+        op = node.metadata[_KEY] = _op(node, call)
+        parents = [parent for parent, _ in node.next_functions if parent is not None]
+        new.append((node, op, parents))
+        pending += parents
+    for _, op, parents in new:
+        op.inputs = tuple(parent.metadata[_KEY] for parent in parents)
+    return [(node, op) for node, op, _ in new]
+
+
+def make_leaf(tensor: Tensor) -> None:
+    """Have pictures stop at this tensor, as if nothing lay behind it."""
+    tensor.grad_fn.metadata[_KEY] = Op("", -1, None, leaf=(memory_of(tensor), (*tensor.shape,)))  # type: ignore[union-attr]
+
+
+def walk(roots: Iterable[Node]) -> dict[Op, Node]:
+    """The whole graph behind `roots`."""
+    pending = [root for root in roots if root is not None]
+    adopt(pending, None)
+    found = {}
+    while pending:
+        node = pending.pop()
+        op = node.metadata[_KEY]
+        if op not in found:
+            found[op] = node
+            if op.leaf:
+                continue
+            pending += [parent for parent, _ in node.next_functions if parent is not None]
+    return found
+
+
+def _op(node: Node, call: Call | None) -> Op:
+    name = type(node).__name__
+    if name == "AccumulateGrad":
+        leaf = node.variable
+        return Op(name, -1, None, leaf=(memory_of(leaf), () if leaf.is_nested else (*leaf.shape,)))
+    number = internals.node_number(node)
+    if call is None or number < call.first_node:
+        return Op(name, number, None, saved=_read(node, None))
+    op = Op(name, number, call.place)
+    if call.packed:
+        # CopySlices takes its number just after the node that it seals.
+        own = number - (name == "CopySlices")
+        op.saved = [saved for owner, saved in call.packed if own <= owner <= number]
+    elif name == "CopySlices":
+        op.saved = _sealed(call)
+    else:
+        op.saved = _read(node, call)
+    return op
+
+
+def _read(node: Node, call: Call | None) -> list[Saved]:
+    found = []
+    for slot in internals.slots(node):
+        tensor = slot.tensor
+        if tensor is None:
+            found.append(_unreadable(slot, call))
+        elif not _is_python_number(slot.name, tensor, call):
+            is_result = slot.name.startswith("result") or (
+                internals.is_custom(node) and tensor.grad_fn is node
+            )
+            found.append(describe(slot.name, tensor, is_result, "node" if slot.checked else "ctx"))
+    return found
+
+
+def _is_python_number(slot: str, tensor: Tensor, call: Call | None) -> bool:
+    """The 2 of `x * 2` is saved as a tensor, but nobody can write to it."""
+    if slot not in ("self", "other") or tensor.dim() or tensor.requires_grad:
+        return False
+    if call is None:
+        return tensor.element_size() >= 8
+    return all(tensor is not each for each in call.inputs)
+
+
+def _unreadable(slot: Slot, call: Call | None) -> Saved:
+    if slot.state == "stale" and call and call.written:
+        return _overwritten_at_once(slot.name, call)
+    shape, version, now = internals.read_stale_error(slot.error)
+    saved = Saved(slot.name, slot.name.startswith("result"), tick(), version, shape, now=now)
+    saved.freed = slot.state == "freed"
+    saved.keeper = "hooks" if slot.state == "packed" else "node"
+    return saved
+
+
+def _overwritten_at_once(slot: str, call: Call) -> Saved:
+    """`x *= x` saves x and writes to it in one call, so the save predates this call's write."""
+    target = call.written[0]
+    saved = describe(slot, target, is_result=False)
+    if saved.memory and saved.memory.recent:
+        saved.time = saved.memory.recent[-1].time - 1
+    saved.version = next(v for t, v in zip(call.inputs, call.versions, strict=True) if t is target)
+    return saved
+
+
+def _sealed(call: Call) -> list[Saved]:
+    """What an in-place op on a view saved, worked out from the op's name."""
+    if not call.written:
+        return []
+    target, others = call.written[0], list(call.inputs[1:])
+    if call.name == "__setitem__":
+        indices = [each for each in others if not each.is_floating_point() and each.dim()]
+        return [describe("indices", each, False, "sealed") for each in indices]
+    slots = internals.slots_of_inplace(call.name)
+    found = []
+    if "result" in slots and call.name != "pow_":
+        found.append(describe("result", target, True, "sealed"))
+    for tensor in others if slots - {"self", "result"} else []:
+        if slots & {"mask", "index", "indices"} and tensor.is_floating_point():
+            continue  # The values being written, as opposed to where they go.
+        if memory_of(tensor) is memory_of(target):
+            found.append(_overwritten_at_once("other", call))
+            found[-1].keeper = "sealed"
+        else:
+            found.append(describe("mask" if "mask" in slots else "other", tensor, False, "sealed"))
+    return found

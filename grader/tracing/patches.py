@@ -1,0 +1,246 @@
+"""Reach what a TorchFunctionMode cannot see, for as long as a trace is open."""
+
+import functools
+import multiprocessing.process
+import os
+import subprocess
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from grader.tracing import calls, internals, places, records, tracebacks
+from grader.tracing.backward import Audit
+from grader.tracing.nodes import Call, op_of
+from grader.tracing.recorder import Recorder
+from grader.tracing.records import Saved
+
+Wrapper = Callable[..., Any]
+_ABSENT = object()
+_FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
+
+
+def install(recorder: Recorder) -> ExitStack:
+    """Patch, and return the way back. Each wrapper takes (recorder, original, *arguments)."""
+    wrappers: list[tuple[Any, str, Wrapper]] = [
+        (*internals.ENGINE, _run_backward),
+        (*internals.PUSH_HOOKS, _push_hooks),
+        (*internals.BUFFER_SYNC, _as_torch_call),
+        (Tensor, "set_", _as_torch_call),
+        (threading.Thread, "_bootstrap_inner", _run_thread),
+        (multiprocessing.process.BaseProcess, "start", _start_process),
+        (subprocess.Popen, "__init__", _start_program),
+        (os, "fork", _fork),
+        (warnings, "_showwarnmsg", _show_warning),
+        *((layer, "__call__", _keep_fast_path) for layer in _FAST_PATHS),
+    ]
+    undo = ExitStack()
+    for owner, name, wrapper in wrappers:
+        if hasattr(owner, name):
+            _replace(undo, owner, name, _bind(recorder, getattr(owner, name), wrapper))
+
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        original = super(internals.FUNCTION_BASE, cls).apply
+        if torch.compiler.is_compiling() or not recorder.logs:
+            return original(*args, **kwargs)
+        return _apply_function(recorder, cls, original, args, kwargs)
+
+    _replace(undo, internals.FUNCTION_BASE, "apply", classmethod(apply))
+    return undo
+
+
+def _bind(recorder: Recorder, original: Wrapper, wrapper: Wrapper) -> Wrapper:
+    @functools.wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or not recorder.logs:
+            return original(*args, **kwargs)
+        return wrapper(recorder, original, *args, **kwargs)
+
+    return patched
+
+
+def _replace(undo: ExitStack, owner: Any, name: str, value: object) -> None:
+    own = vars(owner).get(name, _ABSENT)
+    setattr(owner, name, value)
+    if own is _ABSENT:
+        undo.callback(delattr, owner, name)
+    else:
+        undo.callback(setattr, owner, name, own)
+
+
+@contextmanager
+def recording(recorder: Recorder, on: bool = True) -> Iterator[None]:
+    """Put the recorder on this thread's mode stack, or take it off, for a while."""
+    change = internals.has_mode(recorder) != on
+    enter, leave = internals.push_mode, internals.remove_mode
+    if not on:
+        enter, leave = leave, enter
+    if change:
+        enter(recorder)
+    try:
+        yield
+    finally:
+        if change:
+            leave(recorder)
+
+
+def _run_backward(recorder: Recorder, run: Wrapper, roots: Any, *args: Any, **kwargs: Any) -> Any:
+    given = (
+        dict(zip(("grads", "keep_graph", "create_graph", "inputs"), args, strict=False)) | kwargs
+    )
+    with internals.unobserved():
+        recorder.numpy.look()
+        place = recorder.locate("backward")[0]
+        audit = Audit(roots, given.get("inputs") or (), place, recorder.logs)
+    call = Call("backward", place, internals.next_node_number())
+    outer, recorder.thread.call = recorder.thread.call, call
+    recorder.audits.append(audit)
+    keep_graph = bool(given.get("keep_graph"))
+    try:
+        # Hooks, custom backwards and recomputation are Python code that can write too.
+        with recording(recorder):
+            grads = run(roots, *args, **kwargs)
+    except BaseException as error:
+        with internals.unobserved():
+            audit.finish(error, keep_graph)
+        raise
+    finally:
+        recorder.audits.remove(audit)
+        recorder.thread.call = outer
+    with internals.unobserved():
+        audit.finish(None, keep_graph)
+        if given.get("create_graph"):
+            filled = [
+                node.variable.grad for node in audit.graph.values() if hasattr(node, "variable")
+            ]
+            call.first_node = 0  # A GPU's backward thread numbers its nodes from its own count.
+            recorder.new_nodes(call, calls.tensors([grads, filled]))
+    return grads
+
+
+def _apply_function(
+    recorder: Recorder, cls: Any, apply: Wrapper, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    thread = recorder.thread
+    call = Call(f"{cls.__name__}.apply", None, internals.next_node_number(), calls.tensors(args))
+    replayed: list[Tensor] | None = [] if cls.__name__ == "CheckpointFunction" else None
+    outer = thread.call, thread.replayed
+    thread.call, thread.replayed = call, replayed
+    try:
+        result = apply(*args, **kwargs)
+    finally:
+        thread.call, thread.replayed = outer
+    with internals.unobserved():
+        outputs = [tensor for tensor in calls.tensors((result,)) if tensor.grad_fn is not None]
+        if cls.__name__ == "CompiledFunction":
+            for log in recorder.logs:
+                log.unseen("compile")
+        if outputs:
+            recorder.new_nodes(call, outputs)
+        if outputs and replayed and (op := op_of(outputs[0].grad_fn)):
+            for weight in {id(each): each for each in replayed}.values():
+                op.saved.append(records.describe("weight", weight, False, "replay"))
+                recorder.keep(op.saved[-1], [weight])
+    return result
+
+
+def _push_hooks(recorder: Recorder, push: Wrapper, pack: Wrapper, unpack: Wrapper) -> None:
+    """Under the user's saved-tensor hooks, only the hooks see what goes in and what comes back."""
+
+    def packing(tensor: Tensor) -> tuple[Any, Saved | None]:
+        saved, call = None, recorder.thread.call
+        if call is not None and recorder.logs:
+            with internals.unobserved():
+                number = internals.next_node_number() - 1
+                made_by = tensor.grad_fn
+                if call.name.endswith(".apply"):
+                    number = call.first_node
+                is_result = made_by is not None and internals.node_number(made_by) >= number
+                saved = records.describe("packed", tensor, is_result, "hooks")
+                call.packed.append((number, saved))
+        return pack(tensor), saved
+
+    def unpacking(packed: tuple[Any, Saved | None]) -> Any:
+        tensor, saved = unpack(packed[0]), packed[1]
+        if saved and saved.fingerprint is not None and recorder.audits:
+            with internals.unobserved():
+                # A hook that hands back its own copy has kept the old values, perhaps rounded.
+                recomputed = "checkpoint" in getattr(unpack, "__module__", "")
+                if recomputed or records.known_memory(tensor) is saved.memory:
+                    recorder.audits[-1].handed(saved, tensor)
+        return tensor
+
+    push(packing, unpacking)
+
+
+def _as_torch_call(recorder: Recorder, func: Wrapper, *args: Any, **kwargs: Any) -> Any:
+    with internals.unobserved():
+        ours = isinstance(args[0], Tensor) and records.known_memory(args[0]) is None
+    if ours or not internals.has_mode(recorder):
+        return func(*args, **kwargs)
+    name = func.__name__
+    return recorder.record(name, func, args, kwargs)
+
+
+def _keep_fast_path(
+    recorder: Recorder, call: Wrapper, layer: nn.Module, *args: Any, **kw: Any
+) -> Any:
+    """These layers leave their inference kernels, and so round differently, under any mode."""
+    fast = not layer.training and not (
+        torch.is_grad_enabled()
+        and any(
+            t.requires_grad for t in (*calls.tensors((*args, *kw.values())), *layer.parameters())
+        )
+    )
+    if not fast:
+        return call(layer, *args, **kw)
+    with recording(recorder, on=False):
+        return call(layer, *args, **kw)
+
+
+def _run_thread(recorder: Recorder, run: Wrapper, thread: threading.Thread) -> None:
+    with recording(recorder):
+        recorder.numpy.start()
+        run(thread)
+
+
+def _unseen_process(recorder: Recorder) -> None:
+    # A DataLoader's workers run no backward pass, and the compiler's are reported as compiling.
+    helpers = ("dataloader.py", "compile_worker", "_inductor")
+    if not any(name in frame.f_code.co_filename for frame in places.stack() for name in helpers):
+        for log in recorder.logs:
+            log.unseen("process")
+
+
+def _start_process(recorder: Recorder, start: Wrapper, process: Any) -> None:
+    _unseen_process(recorder)
+    start(process)
+
+
+def _start_program(
+    recorder: Recorder, init: Wrapper, popen: Any, *args: Any, **kwargs: Any
+) -> None:
+    command = str(args[0] if args else kwargs.get("args")).lower()
+    if "python" in command or "torchrun" in command:
+        _unseen_process(recorder)
+    init(popen, *args, **kwargs)
+
+
+def _fork(recorder: Recorder, fork: Wrapper) -> int:
+    _unseen_process(recorder)
+    child = fork()
+    if not child:
+        recorder.numpy.stop()
+        recorder.logs = []
+    return child
+
+
+def _show_warning(recorder: Recorder, show: Wrapper, warning: warnings.WarningMessage) -> None:
+    """A warning that blames its caller would otherwise name the recorder."""
+    if tracebacks.is_ours(warning.filename) and (frame := tracebacks.real_caller()):
+        warning.filename, warning.lineno = frame.f_code.co_filename, frame.f_lineno
+    show(warning)

@@ -1,0 +1,222 @@
+"""What the tracer remembers. No record holds a tensor, so tracing keeps no memory alive.
+
+An Op lives in its node's metadata and a Memory beside its storage, and each dies with its owner.
+"""
+
+import itertools
+import weakref
+import zlib
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from grader.tracing import internals
+from grader.tracing.places import Place
+
+tick = itertools.count(1).__next__
+"""Program order."""
+
+RECENT_WRITES = 12
+_DTYPES = {each: name for name, each in vars(torch).items() if isinstance(each, torch.dtype)}
+
+
+class Layout(NamedTuple):
+    """Which part of a storage a tensor reads."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    dtype: str
+
+
+class Cut(NamedTuple):
+    """A step that autograd did not record."""
+
+    place: Place | None
+    how: str
+    """detach, data, no_grad, copy or number; or `write`, for a write that it never saw."""
+
+
+class Write(NamedTuple):
+    time: int
+    place: Place | None
+    manner: str
+    """What kind of statement it was: op, index, flag, out, optimizer, fused, numpy, ..."""
+    route: str
+    """What it went through: data, detach, no_grad, thread, or nothing."""
+    version: int | None
+    """The version it left; None if it got past the counter."""
+    layout: Layout | None = None
+    names: tuple[str, ...] = ()
+    """The variables that pointed at this memory."""
+
+
+class Pass(NamedTuple):
+    """One call of backward() or grad()."""
+
+    time: int
+    place: Place | None
+
+
+class Memory:
+    """One storage: who saved a part of it, and who wrote to it."""
+
+    __slots__ = ("fresh", "guarded", "latest", "name", "recent", "searched", "shared_at")
+
+    def __init__(self) -> None:
+        self.name = ""
+        self.searched = False
+        self.shared_at: Place | None = None
+        """The line that handed it to NumPy."""
+        # One write a line and a short history: a weight's record must not grow with training.
+        self.latest: dict[Place | None, Write] = {}
+        self.recent: list[Write] = []
+        self.fresh: deque[weakref.ref[Saved]] | None = None
+        self.guarded: deque[weakref.ref[Saved]] | None = None
+
+    def log(self, write: Write) -> None:
+        self.latest[write.place] = write
+        self.recent.append(write)
+        del self.recent[:-RECENT_WRITES]
+
+    def writes_after(self, time: int) -> list[Write]:
+        """One write for each line that has written since `time`, in order."""
+        found: dict[Place | None, Write] = {}
+        older = [write for write in self.latest.values() if write not in self.recent]
+        for write in sorted(older, key=lambda write: write.time) + self.recent:
+            if write.time > time:
+                found.setdefault(write.place, write)
+        return list(found.values())
+
+    def version_after(self, time: int) -> int | None:
+        """The version left by the last counted write since `time`."""
+        counted = [w for w in self.latest.values() if w.time > time and w.version is not None]
+        return max(counted, key=lambda write: write.time).version if counted else None
+
+    def add(self, saved: "Saved") -> None:
+        self.fresh = _pruned(self.fresh)
+        self.fresh.append(weakref.ref(saved))
+
+    def guard(self) -> list["Saved"]:
+        """Fingerprint what backward still needs, as it is about to change; return the newly done.
+
+        A healthy program seldom writes to such memory, so it seldom pays for a fingerprint.
+        """
+        done = []
+        self.guarded = _pruned(self.guarded)
+        while self.fresh:
+            if (saved := self.fresh.popleft()()) and not saved.freed:
+                saved.fingerprint = fingerprint(saved.view())
+                self.guarded.append(weakref.ref(saved))
+                done.append(saved)
+        return done
+
+
+def _pruned(refs: "deque[weakref.ref[Saved]] | None") -> "deque[weakref.ref[Saved]]":
+    refs = deque() if refs is None else refs
+    for end, pop in ((0, refs.popleft), (-1, refs.pop)):
+        while refs and ((saved := refs[end]()) is None or saved.freed):
+            pop()
+    return refs
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Saved:
+    """A tensor that a node keeps for backward."""
+
+    slot: str
+    is_result: bool
+    time: int
+    version: int | None
+    shape: tuple[int, ...] | None
+    layout: Layout | None = None
+    memory: Memory | None = None
+    storage: "weakref.ref[torch.UntypedStorage] | None" = None
+    keeper: str = "node"
+    """`node` and `sealed` (in CopySlices) are version-checked; `hooks`, `ctx` and `replay` not."""
+    fingerprint: int | None = None
+    now: int | None = None
+    state: str = "held"
+    """held, stale or silent."""
+    freed: bool = False
+
+    def view(self) -> Tensor | None:
+        """The saved region as it is now."""
+        storage = self.storage and self.storage()
+        if storage is None or self.layout is None or not storage.nbytes():
+            return None
+        shape, strides, offset, dtype = self.layout
+        with internals.plain_tensors():
+            empty = torch.empty(0, dtype=getattr(torch, dtype), device=storage.device)
+            return empty.set_(storage, offset, shape, strides)
+
+    def writes(self) -> list[Write]:
+        return self.memory.writes_after(self.time) if self.memory else []
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    """A backward node, or a leaf."""
+
+    name: str
+    number: int
+    place: Place | None
+    inputs: tuple["Op", ...] = ()
+    saved: list[Saved] = field(default_factory=list)
+    cuts: tuple[Cut, ...] = ()
+    leaf: tuple[Memory | None, tuple[int, ...]] | None = None
+    freed_by: Pass | None = None
+
+
+_memories: weakref.WeakKeyDictionary[torch.UntypedStorage, Memory] = weakref.WeakKeyDictionary()
+
+
+def known_memory(tensor: Tensor) -> Memory | None:
+    storage = internals.storage(tensor)
+    return None if storage is None else _memories.get(storage)
+
+
+def memory_of(tensor: Tensor, default: Memory | None = None) -> Memory | None:
+    storage = internals.storage(tensor)
+    if storage is None:
+        return None
+    return _memories.get(storage) or _memories.setdefault(storage, default or Memory())
+
+
+def layout_of(tensor: Tensor) -> Layout | None:
+    tensor = internals.unwrapped(tensor)
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        return None
+    return Layout(
+        tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), _DTYPES[tensor.dtype]
+    )
+
+
+def describe(slot: str, tensor: Tensor, is_result: bool, keeper: str = "node") -> Saved:
+    layout, storage = layout_of(tensor), internals.storage(tensor)
+    return Saved(
+        slot,
+        is_result,
+        tick(),
+        internals.version(tensor),
+        layout.shape if layout else None,
+        layout,
+        memory_of(tensor),
+        None if storage is None else weakref.ref(storage),
+        keeper,
+    )
+
+
+def fingerprint(tensor: Tensor | None) -> int | None:
+    """A checksum of the values; None where they cannot be read."""
+    if tensor is None:
+        return None
+    with internals.plain_tensors():
+        tensor = internals.unwrapped(tensor)
+        if tensor.is_meta or layout_of(tensor) is None or not tensor.data_ptr():
+            return None
+        dense = tensor.cpu().contiguous()
+        return zlib.crc32(internals.raw_bytes(dense.data_ptr(), dense.nbytes))
