@@ -1,0 +1,128 @@
+"""A card: a title over paragraphs, lines of source, tables and pictures."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+
+from grader.drawing.picture import Picture, Shown
+from grader.tracing.findings import Finding, line_text, within
+from grader.tracing.places import Place
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph, in which `backticks` mark code."""
+
+    text: str
+    heading: str = ""
+    strong: bool = False
+
+    def html(self) -> str:
+        if self.strong:
+            return f'<div class="text"><b>{_inline(self.text)}</b></div>'
+        heading = f"<b>{escape(self.heading)}.</b> " if self.heading else ""
+        return f'<div class="text">{heading}{_inline(self.text)}</div>'
+
+    def __str__(self) -> str:
+        return f"{self.heading}: {self.text}" if self.heading else self.text
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+    def html(self) -> str:
+        return f"<pre>{escape(self.text)}</pre>"
+
+    def __str__(self) -> str:
+        return textwrap.indent(self.text, "    ")
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line of the user's source, with what it did."""
+
+    caption: str
+    place: Place
+
+    def html(self) -> str:
+        place, inside = self.place, ""
+        if place.inside:
+            inside = (
+                f'<div class="where">via {escape(place.inside.label)}: '
+                f"{escape(place.inside.source)}</div>"
+            )
+        return (
+            f'<div class="line{"" if self.caption in ("saved", "safe") else " write"}">'
+            f"<b>{escape(self.caption)}</b><div><code>{escape(place.source)}</code>{inside}</div>"
+            f'<span class="where">{escape(place.label + within(place))}</span></div>'
+        )
+
+    def __str__(self) -> str:
+        return line_text(self.caption, self.place)
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def html(self) -> str:
+        head = "".join(f"<th>{escape(cell)}</th>" for cell in self.header)
+        rows = ("".join(f"<td>{_inline(cell)}</td>" for cell in row) for row in self.rows)
+        return f"<table><tr>{head}</tr>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+
+    def __str__(self) -> str:
+        rows = [[cell.replace("`", "") for cell in row] for row in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        padded = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return textwrap.indent("\n".join(padded), "  ")
+
+
+Block = Text | Code | Line | Table | Picture
+
+
+@dataclass(frozen=True, repr=False)
+class Card(Shown):
+    tone: str
+    """good, bad or note."""
+    title: str
+    blocks: Sequence[Block] = ()
+
+    def _tone(self) -> str:
+        return self.tone
+
+    def _body(self) -> str:
+        parts = (b._body() if isinstance(b, Picture) else b.html() for b in self.blocks)
+        return f'<div class="title">{_inline(self.title)}</div>{"".join(parts)}'
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [self.title, words(self.blocks)]))
+
+
+def words(blocks: Sequence[Block]) -> str:
+    return "\n".join(str(block) for block in blocks if not isinstance(block, Picture))
+
+
+def finding_blocks(finding: Finding, *pictures: Picture) -> list[Block]:
+    """A finding beneath its title: the lines first, then the picture, then the advice."""
+    return [
+        *(Line(caption, place) for caption, place in finding.lines),
+        *pictures,
+        *(Text(text, heading) for heading, text in finding.notes),
+    ]
+
+
+def prose(text: str) -> list[Block]:
+    """A docstring or a hint as blocks: paragraphs, and indented code."""
+    return [
+        Code(textwrap.dedent(part)) if part.startswith("    ") else Text(" ".join(part.split()))
+        for part in text.strip("\n").split("\n\n")
+        if part.strip()
+    ]
+
+
+def _inline(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
