@@ -106,12 +106,13 @@ def words(blocks: Sequence[Block]) -> str:
     return "\n".join(str(block) for block in blocks if not isinstance(block, Picture))
 
 
-def finding_blocks(finding: Finding, *pictures: Picture) -> list[Block]:
+def finding_blocks(finding: Finding, *pictures: Picture, advice: bool = True) -> list[Block]:
     """A finding beneath its title: the lines first, then the picture, then the advice."""
+    notes = [note for note in finding.notes if advice or note[0] not in ("Fix", "Not a fix")]
     return [
         *(Line(caption, place) for caption, place in finding.lines),
         *pictures,
-        *(Text(text, heading) for heading, text in finding.notes),
+        *(Text(text, heading) for heading, text in notes),
     ]
 
 

@@ -19,7 +19,7 @@ _EMPTY = "There is no graph: nothing here requires a gradient."
 
 
 class Graph(Picture):
-    _formats = (*Picture._formats, ".dot")
+    formats = (*Picture.formats, ".dot")
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot

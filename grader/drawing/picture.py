@@ -79,7 +79,7 @@ class CannotDraw(RuntimeError):
 class Picture(Shown):
     """A drawing. `str()` gives it as text."""
 
-    _formats: tuple[str, ...] = (".svg", ".png", ".pdf", ".html", ".txt")
+    formats: tuple[str, ...] = (".svg", ".png", ".pdf", ".html", ".txt")
 
     def _render(self, kind: str) -> bytes:
         raise NotImplementedError
@@ -103,8 +103,8 @@ class Picture(Shown):
         """Write the picture, in the format that the name ends with."""
         path = Path(path)
         suffix = path.suffix.lower()
-        if suffix not in self._formats:
-            raise ValueError(f"Cannot save {path.name}: end it with {', '.join(self._formats)}.")
+        if suffix not in self.formats:
+            raise ValueError(f"Cannot save {path.name}: end it with {', '.join(self.formats)}.")
         if suffix == ".svg":
             start, _, rest = self._svg.partition(">")
             content = (

@@ -1,0 +1,23 @@
+# conda env create -f environment.yml && conda activate autograd-clinic && grader lab
+name: autograd-clinic
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch-cpu>=2.6
+  - jupyterlab
+  - jupytext
+  - nbgrader>=0.9.5,<0.10
+  - matplotlib-base
+  - python-graphviz
+  - click
+  - rich
+  - pytest
+  - pytest-xdist
+  - hypothesis
+  - hatchling
+  - pip
+  - pip:
+      - playwright
+      - -e .

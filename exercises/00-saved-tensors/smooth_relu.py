@@ -1,0 +1,26 @@
+from torch import Tensor
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def smooth_relu(x: Tensor) -> Tensor:
+    """Return log(1 + exp(x)), leaving x as it was."""
+    y = x.exp()
+    y += 1
+    return y.log()
+
+
+def case(dice: Dice) -> Case:
+    shape = [dice.size(3, 6) for _ in range(dice.cycle(1, 2, 3))]
+    return Case({"x": dice.tensor(*shape, scale=dice.cycle(1, 3), grad=True)})
+
+
+EXERCISE = Exercise(
+    smooth_relu,
+    case,
+    hints=[
+        "The picture shows which tensor `exp` needs. Which line changes it?",
+        "`y += 1` keeps the tensor and changes its contents. You need the sum in a new tensor.",
+        "`y = y + 1` makes a new tensor and moves the name to it. The saved one is left alone.",
+    ],
+)

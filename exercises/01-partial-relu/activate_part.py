@@ -1,0 +1,48 @@
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def activate_part(
+    layer: nn.Module, x: Tensor, k: int, activation: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Return layer(x), with `activation` applied to the first k columns only.
+
+    x is [batch, features]; 0 < k < columns. `activation` is an element-wise function that leaves
+    its argument alone and is finite everywhere: ReLU as PyTorch 1.9 had it (nn.Threshold(0, 0)),
+    GELU, tanh, ...
+    """
+    output = layer(x)
+    output[:, :k] = activation(output[:, :k])
+    return output
+
+
+def case(dice: Dice) -> Case:
+    features, columns = dice.size(3, 6), dice.size(4, 7)
+    layer = dice.module(nn.Linear(features, columns))
+    k = dice.cycle(2, 1, columns - 1)
+    x = dice.tensor_for(lambda x: layer(x)[:, :k], dice.size(3, 5), features, grad=True)
+    # Some save their input and some their result; some move zero, and one does not keep order.
+    activations: list[Callable[[Tensor], Tensor]] = [
+        nn.Threshold(0, 0),
+        nn.GELU(),
+        torch.tanh,
+        nn.Sigmoid(),
+        nn.LeakyReLU(0.1),
+        torch.cos,
+    ]
+    return Case({"layer": layer, "x": x, "k": k, "activation": dice.cycle(*activations)})
+
+
+EXERCISE = Exercise(
+    activate_part,
+    case,
+    hints=[
+        "The activation may need both its input and its result later. Which do you overwrite?",
+        "Either give the activation an input of its own, or do not assign into `output` at all.",
+        "Activate `output[:, :k]`, leave `output[:, k:]`, and join the two with `torch.cat`.",
+    ],
+)

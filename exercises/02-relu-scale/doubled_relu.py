@@ -1,0 +1,27 @@
+import torch
+from torch import Tensor
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def doubled_relu(x: Tensor) -> Tensor:
+    """Return 2 * relu(x), leaving x as it was."""
+    out = torch.relu(x)
+    out *= 2
+    return out
+
+
+def case(dice: Dice) -> Case:
+    shape = dice.cycle([10, 10], [dice.size(4, 9)], [2, dice.size(2, 4), dice.size(3, 5)])
+    return Case({"x": dice.tensor(*shape, scale=dice.cycle(1, 20, 0.05, 1), grad=True)})
+
+
+EXERCISE = Exercise(
+    doubled_relu,
+    case,
+    hints=[
+        "ReLU needs its result again in backward. Which line changes that result?",
+        "`*=` reuses the tensor on its left. The doubled values need a tensor of their own.",
+        "Use `*` where the starter has `*=`, and return the product.",
+    ],
+)

@@ -1,0 +1,44 @@
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from exercises.forecaster import Forecaster
+from grader.authoring import Case, Dice, Exercise
+
+
+def forecast_loss(model: nn.Module, x: Tensor, target: Tensor, scale: Tensor) -> Tensor:
+    """Return the mean squared error between scale * model(x) and target.
+
+    `model` ends in tanh and is not yours to change. `scale` is a tensor of shape [series].
+    """
+    prediction = model(x)
+    prediction *= scale
+    return F.mse_loss(prediction, target)
+
+
+def case(dice: Dice) -> Case:
+    batch, window, steps, series = (
+        dice.size(4, 6),
+        dice.size(2, 4),
+        dice.size(1, 3),
+        dice.size(3, 6),
+    )
+    learned = dice.cycle(False, True)
+    return Case(
+        {
+            "model": dice.module(Forecaster(window, steps, series)),
+            "x": dice.tensor(batch, window, series, scale=0.7, grad=learned),
+            "target": dice.tensor(batch, steps, series, grad=dice.cycle(False, False, True)),
+            "scale": dice.tensor(series, scale=2, grad=learned),
+        }
+    )
+
+
+EXERCISE = Exercise(
+    forecast_loss,
+    case,
+    hints=[
+        "`prediction` is not your tensor. The model's last operation still needs it.",
+        "You need the scaled values for the loss, but they do not have to live in `prediction`.",
+        "Pass the product of `prediction` and `scale` straight to `F.mse_loss`.",
+    ],
+)

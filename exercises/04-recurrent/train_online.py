@@ -1,0 +1,41 @@
+from torch import nn
+from torch.optim import Optimizer
+
+from exercises.particles import Frame, StepLoss, case
+from grader.authoring import Exercise
+
+
+def train_online(
+    model: nn.Module, optimizer: Optimizer, frames: list[Frame], step_loss: StepLoss
+) -> None:
+    """Train on one trajectory, with one optimizer step per frame.
+
+    `frames` is a list. model(frame.x) returns the named tuple (enc, recon, rollout, pred);
+    the model keeps no state and may be called as often as you like.
+    step_loss(frame, out, enc_pred) sums the four losses; enc_pred is None for the first frame,
+    and after that the previous frame's rollout. Each step must follow the true gradient of
+    that frame's loss at the current weights, the part through enc_pred included.
+    Gradients start empty. The return value is not looked at.
+    """
+    enc_pred = None
+    for frame in frames:
+        out = model(frame.x)
+        loss = step_loss(frame, out, enc_pred)
+        loss.backward(retain_graph=True)
+        optimizer.step()
+        optimizer.zero_grad()
+        enc_pred = out.rollout
+
+
+EXERCISE = Exercise(
+    train_online,
+    case,
+    hints=[
+        "Look at the timeline. Which weights was `enc_pred` computed with, and which are current?",
+        "No copy can help: the old graph describes a model that no longer exists. You need an "
+        "`enc_pred` made by the weights as they are after the step.",
+        "After `optimizer.step()`, run the model on this frame again and take that `rollout`. "
+        "Then `retain_graph` can go.",
+    ],
+    points=3,
+)

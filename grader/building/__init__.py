@@ -1,0 +1,1 @@
+"""Make every kind of notebook from a course's exercises and solutions."""

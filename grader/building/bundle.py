@@ -1,0 +1,157 @@
+"""Notebooks that carry the library and their exercises, so that they need no network."""
+
+import ast
+import base64
+import io
+import json
+import textwrap
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import grader
+from grader.building import cells, notebooks
+from grader.building.cells import Json
+from grader.checking import plain, verdict
+from grader.checking.course import FORMAT, Course, Lesson, read_text
+from grader.checking.exercise import Quiz
+
+LIBRARY = "library"
+_PACKAGE = Path(grader.__file__).parent
+_UNPACK = '''\
+#@title Run this cell first. It unpacks the checker and the exercises.
+import base64, io, sys, tempfile, zipfile
+
+_carried = tempfile.TemporaryDirectory(prefix="autograd-clinic-")
+_kept_until_restart = [*globals().get("_kept_until_restart", []), _carried]
+zipfile.ZipFile(io.BytesIO(base64.b64decode("""
+{data}
+"""))).extractall(_carried.name)
+sys.path.insert(0, _carried.name)'''
+_HAND_IN = """\
+## Keep it, or hand it in
+
+On Colab, choose **File > Download > Download .ipynb**. In JupyterLab, save, then choose
+**File > Download**. That file holds your answers, and is the one to hand in."""
+
+
+def zipped(contents: Mapping[str, bytes], executable: tuple[str, ...] = ()) -> bytes:
+    """A zip that is the same each time."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in sorted(contents.items()):
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = 3
+            entry.external_attr = (0o100755 if name in executable else 0o100644) << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED, 9)
+    return buffer.getvalue()
+
+
+def library(*packages: str) -> dict[str, bytes]:
+    files = [file for folder in ("", *packages) for file in (_PACKAGE / folder).glob("*.py")]
+    return {
+        f"grader/{file.relative_to(_PACKAGE).as_posix()}": read_text(file).encode()
+        for file in files
+    }
+
+
+def course_files(course: Course, lesson: Lesson) -> dict[str, bytes]:
+    """A course of this one lesson, by path within it."""
+    patterns = [
+        "exercises/*.py",
+        *(f"{top}/{lesson.name}/*.py" for top in ("exercises", "solutions")),
+    ]
+    found = {
+        file.relative_to(course.root).as_posix(): read_text(file).encode()
+        for pattern in patterns
+        for file in course.root.glob(pattern)
+    }
+    outline = [
+        f"# {lesson.title}",
+        f"{lesson.minutes} minutes",
+        *(f"%exercise {n}" for n in lesson.exercises),
+    ]
+    found[f"exercises/{lesson.name}/lesson.md"] = "\n".join(outline).encode()
+    found["exercises/course.toml"] = (
+        f"format = {FORMAT}\ntitle = {json.dumps(course.title, ensure_ascii=False)}\n".encode()
+    )
+    return found
+
+
+def _for_credit(course: Course, lesson: Lesson) -> dict[str, bytes]:
+    """Without solutions, last hints or quiz explanations; with the public cases' results instead."""
+    found = {
+        name: each
+        for name, each in course_files(course, lesson).items()
+        if name.startswith("exercises/")
+    }
+    found["expected/README"] = b"What the reference did on the public cases.\n"
+    for name in lesson.exercises:
+        path, exercise = f"exercises/{lesson.name}/{name}.py", course.exercise(name)
+        found[path] = _redacted(
+            found[path].decode(), list(exercise.hints[:-1]), isinstance(exercise, Quiz)
+        ).encode()
+        if not isinstance(exercise, Quiz):
+            seen = (
+                verdict.expected(course, name, case).numbers_only()
+                for case in verdict.FOR_CREDIT_CASES
+            )
+            found[f"expected/{name}.json"] = json.dumps(
+                [plain.encode(each) for each in seen]
+            ).encode()
+    return found
+
+
+def _redacted(text: str, hints: list[str], is_quiz: bool) -> str:
+    """Rewritten from its syntax tree, so that comments go too."""
+    tree = ast.parse(text)
+    dropped: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("Exercise", "Quiz")):
+            keywords = {each.arg: each for each in node.keywords}
+            kept = ast.parse(repr(hints), mode="eval").body
+            if "hints" in keywords:
+                old, keywords["hints"].value = keywords["hints"].value, kept
+            else:
+                position = 4 if is_quiz else 2
+                old, node.args[position] = node.args[position], kept
+            dropped |= {each.id for each in ast.walk(old) if isinstance(each, ast.Name)}
+        if is_quiz and isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
+            node.body = node.body[1:] or [ast.Pass()]
+    dropped -= {
+        each.id
+        for each in ast.walk(tree)
+        if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)
+    }
+    tree.body = [
+        node
+        for node in tree.body
+        if not (
+            isinstance(node, ast.Assign | ast.AnnAssign)
+            and ast.unparse(node).split()[0].rstrip(":") in dropped
+        )
+    ]
+    return ast.unparse(tree)
+
+
+def standalone(course: Course, lesson: Lesson, for_credit: bool = False) -> list[Json]:
+    carried = (_for_credit if for_credit else course_files)(course, lesson)
+    contents = library("tracing", "drawing", "checking") | {
+        f"course/{name}": each for name, each in carried.items()
+    }
+    data = "\n".join(textwrap.wrap(base64.b64encode(zipped(contents)).decode(), 2000))
+    unpack = cells.code(
+        _UNPACK.format(data=data),
+        cellView="form",
+        jupyter={"source_hidden": True},
+        nbgrader=cells.nbgrader(LIBRARY),
+    )
+    notebook = notebooks.rebound(
+        notebooks.built(course, lesson), lesson, '_carried.name + "/course"'
+    )
+    if for_credit:
+        notebook = [
+            cell for cell in notebook if cells.ANSWER_TAG not in cell["metadata"].get("tags", [])
+        ]
+    at = [cells.grade_id(cell) for cell in notebook].index(notebooks.SETUP)
+    return [*notebook[:at], unpack, *notebook[at:], cells.markdown(_HAND_IN)]

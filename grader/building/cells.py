@@ -1,0 +1,67 @@
+"""Notebook JSON, written the same way byte for byte each time."""
+
+import json
+from typing import Any
+
+Json = dict[str, Any]
+
+ANSWER_TAG = "shows-answer"
+
+
+def markdown(source: str, **metadata: Any) -> Json:
+    return {"cell_type": "markdown", "metadata": metadata, "source": source}
+
+
+def code(source: str, **metadata: Any) -> Json:
+    return {
+        "cell_type": "code",
+        "execution_count": None,
+        "metadata": metadata,
+        "outputs": [],
+        "source": source,
+    }
+
+
+def nbgrader(grade_id: str, solution: bool = False, points: int | None = None) -> Json:
+    marks = {
+        "grade_id": grade_id,
+        "grade": points is not None,
+        "solution": solution,
+        "locked": not solution,
+    }
+    return {**marks, "schema_version": 3, "task": False} | (
+        {} if points is None else {"points": points}
+    )
+
+
+def grade_id(cell: Json) -> str:
+    return cell["metadata"].get("nbgrader", {}).get("grade_id", "")
+
+
+def check_id(exercise: str) -> str:
+    return f"{exercise}-check"
+
+
+def dump(cells: list[Json]) -> bytes:
+    numbered = [
+        {
+            **cell,
+            "id": grade_id(cell)[:64] or f"cell-{number}",
+            "source": cell["source"].splitlines(keepends=True),
+        }
+        for number, cell in enumerate(cells)
+    ]
+    notebook = {
+        "cells": numbered,
+        "metadata": {
+            "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+            "language_info": {"name": "python"},
+        },
+        "nbformat": 4,
+        "nbformat_minor": 5,
+    }
+    return (json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n").encode()
+
+
+def load(content: bytes) -> list[Json]:
+    return [{**cell, "source": "".join(cell["source"])} for cell in json.loads(content)["cells"]]

@@ -1,0 +1,130 @@
+"""Test a reference's gradients against float64 finite differences, which owe nothing to autograd.
+
+The gradients are those present at each optimizer step or, with no optimizer, at the end. A
+tensor's objective there is the sum of the losses that were sent backward to it since its gradient
+was last cleared. Nudge the tensor, run the reference again, and the objective must move as the
+gradient says.
+"""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from grader.checking import limits, observe
+from grader.checking.arguments import Arguments
+from grader.checking.dice import Dice
+from grader.checking.exercise import Exercise, Function
+from grader.checking.observe import CaseId
+from grader.tracing import calls
+
+_STEP = 1e-6
+_TOLERANCE = 1e-5
+
+Point = tuple[str, int]
+"""A leaf's name, and which of its optimizer steps (0 if it has none)."""
+
+
+class _Run(TorchFunctionMode):
+    """One run of the reference, perhaps with one leaf nudged just after its previous step."""
+
+    def __init__(self, constants: list[Tensor] | None, nudge: tuple[Point, float] | None) -> None:
+        super().__init__()
+        self.replay = None if constants is None else iter(constants)
+        self.nudge = nudge
+        self.detached: list[Tensor] = []
+        self.objectives: dict[str, float] = {}
+        self.found: dict[Point, tuple[float, Tensor]] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = calls.name_of(func)
+        if name == "backward":
+            return self.backward(func, args, kwargs or {})
+        result = func(*args, **(kwargs or {}))
+        if name == "detach" and args[0].requires_grad:
+            self.detached.append(result.clone())
+            return result if self.replay is None else next(self.replay).clone()
+        return result
+
+    def backward(self, func: Function, args: Any, kwargs: dict[str, Any]) -> None:
+        before = {
+            name: None if t.grad is None else t.grad.clone() for name, t in self.leaves.items()
+        }
+        func(*args, **kwargs)
+        loss = sum(each.sum().item() for each in calls.tensors(args[:1]))
+        for name, leaf in self.leaves.items():
+            old = before[name]
+            if old is None or not old.any():
+                self.objectives[name] = 0.0
+            if leaf.grad is not None and (old is None or not torch.equal(old, leaf.grad)):
+                self.objectives[name] += loss
+
+    def run(self, function: Function, exercise: Exercise, case_id: CaseId) -> None:
+        dice = Dice(*case_id, dtype=torch.float64)
+        case = exercise.case(dice)
+        arguments = Arguments(case.args)
+        self.leaves = arguments.leaves
+        self.steps = dict.fromkeys(self.leaves, 0)
+        for name in self.leaves:
+            self.apply_nudge(name, arguments.tensors.get(name))
+        for optimizer in arguments.optimizers.values():
+            optimizer.register_step_post_hook(self.stepped)
+        with self:
+            result = function(
+                *(arguments.values[n] for n in inspect.signature(exercise.starter).parameters)
+            )
+            outputs = observe.structure(case.caller(result) if case.caller else result)[1]
+            outputs = [each for each in outputs if each.requires_grad]
+            if outputs and case.backward and not arguments.optimizers:
+                weighted = zip(outputs, observe.upstream(outputs, dice), strict=True)
+                torch.stack([(each * weights).sum() for each, weights in weighted]).sum().backward()
+        if not arguments.optimizers:
+            for name in self.leaves:
+                self.note(name)
+
+    def stepped(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        own = {id(each) for group in optimizer.param_groups for each in group["params"]}
+        for name, leaf in self.leaves.items():
+            if id(leaf) in own:
+                self.note(name)
+                self.steps[name] += 1
+                self.apply_nudge(name, leaf)
+
+    def note(self, name: str) -> None:
+        leaf = self.leaves[name]
+        gradient = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad.clone()
+        self.found[name, self.steps[name]] = (self.objectives.get(name, 0.0), gradient)
+
+    def apply_nudge(self, name: str, tensor: Tensor | None) -> None:
+        if tensor is not None and self.nudge and self.nudge[0] == (name, self.steps[name]):
+            tensor.data.add_(_direction(name, tensor), alpha=self.nudge[1])
+
+
+def _direction(name: str, like: Tensor) -> Tensor:
+    return Dice(name, 0, dtype=torch.float64).tensor(*like.shape)
+
+
+def disagreements(function: Function, exercise: Exercise, case: CaseId) -> Iterator[str]:
+    """A line for each gradient that finite differences contradict."""
+
+    def run(constants: list[Tensor] | None, nudge: tuple[Point, float] | None) -> _Run:
+        with limits.contained():
+            each = _Run(constants, nudge)
+            each.run(function, exercise, case)
+        return each
+
+    base = run(None, None)
+    constants = base.detached if exercise.stops_gradient else None
+    for point, (objective, gradient) in base.found.items():
+        if point[1] > 2:
+            continue  # Later steps run the same code again.
+        up, down = (run(constants, (point, step)).found[point][0] for step in (_STEP, -_STEP))
+        measured = (up - down) / (2 * _STEP)
+        claimed = (gradient * _direction(point[0], gradient)).sum().item()
+        if not abs(measured - claimed) <= _TOLERANCE * (
+            abs(measured) + 1e-2 * (1 + abs(objective))
+        ):
+            yield f"the slope along {point[0]} is {measured:.6g} by finite differences, and {claimed:.6g} by autograd"

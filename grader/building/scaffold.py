@@ -1,0 +1,161 @@
+"""Start an instructor's own course, lesson or exercise from an example that works."""
+
+import json
+import keyword
+import re
+from pathlib import Path
+
+from grader.checking.course import FORMAT, Course
+from grader.errors import UnusableInput
+
+EXAMPLE = "scaled_gate"
+
+_LESSON = """\
+# {title}
+
+After this lesson you can say why a sigmoid's result must not be overwritten. About 15 minutes.
+
+```python
+%setup
+import torch
+from torch import Tensor, nn
+```
+
+## The error
+
+Sigmoid keeps its result for backward, and line 4 writes over it.
+
+```python
+%%explain
+x = torch.randn(3, requires_grad=True)
+gate = torch.sigmoid(x)
+gate += 1
+gate.sum().backward()
+```
+"""
+_SECTION = """
+## Exercise: `{name}`
+
+Make it meet its docstring, with the true gradient.
+
+```python
+%exercise {name}
+```
+"""
+_IMPORTS = "import torch\nfrom torch import Tensor, nn\n"
+_SIGNATURE = "(layer: nn.Module, x: Tensor, gain: float) -> Tensor:"
+_EXERCISE = f'''\
+{_IMPORTS}
+from grader.authoring import Case, Dice, Exercise
+
+
+def {{name}}{_SIGNATURE}
+    """Return gain * sigmoid(layer(x))."""
+    gate = torch.sigmoid(layer(x))
+    gate *= gain
+    return gate
+
+
+def case(dice: Dice) -> Case:
+    features = dice.size(3, 6)
+    layer = dice.module(nn.Linear(features, dice.size(2, 5)))
+    x = dice.tensor(dice.size(2, 4), features, grad=True)
+    return Case(dict(layer=layer, x=x, gain=dice.number(2, 4)))
+
+
+EXERCISE = Exercise(
+    {{name}},
+    case,
+    hints=[
+        "Which tensor does sigmoid keep for backward?",
+        "`*=` writes into that tensor.",
+        "Multiply with `*`, which makes a new tensor.",
+    ],
+)
+'''
+_SOLUTION = f'''\
+{_IMPORTS}
+from grader.authoring import right, wrong
+
+
+def {{name}}{_SIGNATURE}
+    """Multiply out of place."""
+    return gain * torch.sigmoid(layer(x))
+
+
+@right
+def clone_first{_SIGNATURE}
+    """Write to a clone."""
+    return torch.sigmoid(layer(x)).clone().mul_(gain)
+
+
+@wrong("gradient")
+def through_data{_SIGNATURE}
+    """The write is hidden from autograd, so backward reads the scaled gate."""
+    gate = torch.sigmoid(layer(x))
+    gate.data *= gain
+    return gate
+
+
+@wrong("no-gradient")
+def detached{_SIGNATURE}
+    """With no graph there is no error, and no training either."""
+    return gain * torch.sigmoid(layer(x)).detach()
+'''
+
+
+def new(folder: Path, lesson: str | None, exercise: str | None) -> list[Path]:
+    """Make whichever of the course, the lesson and the exercise does not exist. Return new files."""
+    course = Course(folder)
+    lesson = lesson or (None if course.lessons else "01-first-lesson")
+    if lesson is None:
+        raise UnusableInput(
+            f"{folder} is a course already. Add to it with `grader new {folder} LESSON [EXERCISE]`."
+        )
+    if not re.fullmatch(r"[A-Za-z0-9][\w-]*", lesson, re.ASCII):
+        raise UnusableInput(
+            f"{lesson!r} cannot name a lesson. Use letters, digits and hyphens, as in 02-masks."
+        )
+    if exercise is None and lesson in course.lessons:
+        raise UnusableInput(f"{lesson} exists already. Name an exercise to add to it.")
+    name = exercise or (f"{EXAMPLE}_{len(course.lesson_of) + 1}" if course.lesson_of else EXAMPLE)
+    if (
+        not re.fullmatch(r"[A-Za-z]\w{0,49}", name, re.ASCII)
+        or keyword.iskeyword(name)
+        or name in _RESERVED
+    ):
+        raise UnusableInput(
+            f"{name!r} cannot name an exercise. Use a function's name, as in masked_mean."
+        )
+    made = {
+        folder / "exercises" / lesson / f"{name}.py": _EXERCISE.format(name=name),
+        folder / "solutions" / lesson / f"{name}.py": _SOLUTION.format(name=name),
+    }
+    if name in course.lesson_of or any(path.exists() for path in made):
+        raise UnusableInput(f"The exercise {name} exists already. Choose another name.")
+    title = re.sub(r"^0?(\d+) ", r"\1. ", lesson.replace("-", " ").title())
+    text = course.lessons[lesson].text if lesson in course.lessons else _LESSON.format(title=title)
+    made[folder / "exercises" / lesson / "lesson.md"] = text + _SECTION.format(name=name)
+    if not course.settings_file.exists():
+        made[course.settings_file] = (
+            f"format = {FORMAT}\ntitle = {json.dumps(folder.name, ensure_ascii=False)}\n"
+        )
+    for path, content in made.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode())
+    return list(made)
+
+
+_RESERVED = (
+    "case",
+    "torch",
+    "nn",
+    "grader",
+    "gate",
+    "x",
+    "right",
+    "wrong",
+    "setup",
+    "library",
+    "Tensor",
+)

@@ -1,0 +1,108 @@
+"""Prove that a course works: starters fail, references pass, and gradients are true."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from grader.building import cells, finite_differences, notebooks
+from grader.checking import files, quiz, source, verdict
+from grader.checking.answers import Program
+from grader.checking.course import Course, Lesson
+from grader.checking.exercise import Exercise, Quiz
+from grader.checking.observation import Observation
+from grader.checking.observe import PUBLIC
+from grader.checking.verdict import Outcome
+
+
+def drift(course: Course, lessons: Sequence[Lesson]) -> Iterator[str]:
+    for path, content in notebooks.outputs(course, lessons).items():
+        if not path.is_file() or path.read_bytes().replace(b"\r\n", b"\n") != content:
+            yield f"{path.relative_to(course.root).as_posix()} is out of date. Run `grader build`."
+    for path in sorted(course.root.glob("notebooks/*.ipynb")):
+        if path.stem not in course.lessons:
+            yield f"notebooks/{path.name} belongs to no lesson. Delete it."
+
+
+def lesson_problems(course: Course, lesson: Lesson) -> Iterator[str]:
+    learner, worked = (
+        files.parse(
+            cells.dump(notebooks.lesson_cells(course, lesson, worked=each)),
+            f"{lesson.name}{suffix}",
+        )
+        for each, suffix in ((False, ".ipynb"), (True, " (worked).ipynb"))
+    )
+    if not lesson.minutes:
+        yield f'{lesson.name}: say how long it takes, as in "About 20 minutes".'
+    for file in sorted((course.root / "exercises" / lesson.name).glob("*.py")):
+        if file.stem not in lesson.exercises:
+            yield f"{lesson.name}: add `%exercise {file.stem}` to lesson.md, or delete {file.name}."
+    for name in lesson.exercises:
+        for problem in _exercise_problems(course, lesson, name, learner, worked):
+            yield f"{lesson.name}/{name}: {problem}"
+
+
+def _exercise_problems(
+    course: Course, lesson: Lesson, name: str, learner: list[files.Cell], worked: list[files.Cell]
+) -> Iterator[str]:
+    exercise = course.exercise(name)
+    if course.lesson_of[name] is not lesson or lesson.exercises.count(name) > 1:
+        yield "another exercise has this name. Rename one."
+        return
+    if (exercise.name if isinstance(exercise, Quiz) else exercise.starter.__name__) != name:
+        yield "name the starter as its file is named."
+        return
+    if len(exercise.hints) != 3:
+        yield f"it has {len(exercise.hints)} hints. Write three."
+    if any(each.cell.grade_id != name for each in Program(learner).definitions(name)):
+        yield "the lesson's code rebinds this name. Call that something else."
+        return
+    if isinstance(exercise, Quiz):
+        for question, answer in quiz.truths(exercise).items():
+            if answer not in exercise.choices:
+                yield f"{question} comes out as {answer!r}, which is not among the choices."
+        return
+    started = _from_notebook(course, name, learner)
+    if started.reason != exercise.fails:
+        yield f"the starter should fail as {exercise.fails!r}, but is {started.reason!r}: {started.title}"
+    if not (solved := _from_notebook(course, name, worked)).passed:
+        yield f"the reference fails in the worked notebook: {solved.title}"
+    yield from _answer_problems(course, name, exercise, learner)
+
+
+def _answer_problems(
+    course: Course, name: str, exercise: Exercise, learner: list[files.Cell]
+) -> Iterator[str]:
+    reference = course.reference(name)
+    if not exercise.starter.__doc__ or not reference.__doc__:
+        yield "give the starter a docstring (the contract), and the reference one (what it does)."
+    if any(verdict.expected(course, name, case).findings for case in PUBLIC):
+        yield "the reference itself overwrites a saved tensor."
+    if any(
+        (seen := verdict.expected(course, name, case)).budget is not None
+        and seen.saved_bytes > seen.budget
+        for case in PUBLIC
+    ):
+        yield "the reference is over the memory budget."
+    for function, reason in course.labelled(name):
+        outcome = verdict.check(course, name, function, "cpu")
+        if outcome.reason != reason:
+            yield f"{function.__name__} should be {reason!r}, but is {outcome.reason!r}: {outcome.title}"
+    for case in PUBLIC[:2]:
+        if problem := next(finite_differences.disagreements(reference, exercise, case), None):
+            yield f"{problem}. If the contract detaches on purpose, set stops_gradient=True."
+            break
+    answer = _squeezed(ast.unparse(ast.parse(source.body(reference))))
+    for cell in learner[: [each.grade_id for each in learner].index(name)]:
+        if answer in _squeezed(cell.source.replace('"', "'")):
+            yield f"{cell.name} shows the answer before the exercise."
+
+
+def _from_notebook(course: Course, name: str, notebook: list[files.Cell]) -> Outcome:
+    """Check the code as the notebook has it, with only the imports that the lesson gives it."""
+    answer = Program(notebook).load(name)
+    if isinstance(answer, Observation):
+        return verdict.decide(course, name, [answer], PUBLIC)
+    return verdict.check(course, name, answer, "cpu")
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())

@@ -1,0 +1,78 @@
+"""Seeded random inputs that are the same on every platform, device and PyTorch."""
+
+import math
+import random
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+ItemT = TypeVar("ItemT")
+
+_KINK_MARGIN = 0.02
+
+
+class Dice:
+    """The source of one case's inputs."""
+
+    def __init__(
+        self, seed: str, index: int, device: str = "cpu", dtype: torch.dtype = torch.float32
+    ) -> None:
+        self.index = index
+        """Which case this is, from 0. Case 0 is the one usually drawn, so keep it small."""
+        self.device, self.dtype = torch.device(device), dtype
+        # Python promises random() the same sequence for ever. PyTorch makes no such promise.
+        self._next = random.Random(f"{seed}/{index}").random
+
+    def number(self, low: float, high: float) -> float:
+        return low + (high - low) * self._next()
+
+    def size(self, low: int, high: int) -> int:
+        """A whole number from `low` to `high`; `low` itself in case 0."""
+        drawn = int(self.number(low, high + 1))
+        return drawn if self.index else low
+
+    def cycle(self, *options: ItemT) -> ItemT:
+        """Each option in turn, from one case to the next, so that none is left out."""
+        return options[self.index % len(options)]
+
+    def tensor(self, *shape: int, scale: float = 1.0, grad: bool = False) -> Tensor:
+        """Values of both signs, between 0.1 and 2 times `scale` in size."""
+        return self._placed(self._draw(shape, scale)).requires_grad_(grad)
+
+    def integers(self, low: int, high: int, *shape: int) -> Tensor:
+        """From `low` up to but not including `high`."""
+        values = [low + int(self.number(0, high - low)) for _ in range(math.prod(shape))]
+        return torch.tensor(values, device="cpu").reshape(shape).to(self.device)
+
+    def module(self, module: ModuleT) -> ModuleT:
+        """The module, with seeded parameters, on this case's device."""
+        with torch.no_grad():
+            for parameter in module.parameters():
+                fan_in = math.prod(parameter.shape[1:]) if parameter.dim() > 1 else 4
+                parameter.copy_(self._draw(tuple(parameter.shape), fan_in**-0.5))
+        return module.to(self.device, self.dtype)
+
+    def tensor_for(
+        self, layer: Callable[[Tensor], Tensor], *shape: int, scale: float = 1.0, grad: bool = False
+    ) -> Tensor:
+        """An input for which `layer` gives both signs and nothing near 0, where ReLUs disagree."""
+        for _ in range(1000):
+            x = self.tensor(*shape, scale=scale)
+            with torch.no_grad():
+                out = layer(x)
+            if x.is_meta or (out.abs().min() > _KINK_MARGIN and out.min() < 0 < out.max()):
+                return x.requires_grad_(grad)
+        raise ValueError("No input keeps this layer's output away from zero. Make it smaller.")
+
+    def _draw(self, shape: tuple[int, ...], scale: float) -> Tensor:
+        values = [self.number(-1.9, 1.9) for _ in range(math.prod(shape))]
+        if len(values) > 1 and (min(values) > 0 or max(values) < 0):
+            values[-1] = -values[-1]
+        values = [scale * (value + math.copysign(0.1, value)) for value in values]
+        return torch.tensor(values, dtype=torch.float32, device="cpu").reshape(shape)
+
+    def _placed(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, self.dtype)

@@ -1,0 +1,82 @@
+"""Grade the exercises that a file defines."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from grader.checking import course as courses
+from grader.checking import files, verdict
+from grader.checking.answers import Program
+from grader.checking.course import Course, Lesson
+from grader.checking.files import Cell
+from grader.checking.observation import Observation
+from grader.checking.observe import PUBLIC
+from grader.checking.verdict import Outcome
+from grader.errors import UnusableInput
+
+
+def lessons_in(course: Course, cells: Sequence[Cell]) -> list[Lesson]:
+    """The lessons that a notebook is a copy of, known by their titles, set-up or grade ids."""
+    ids = {cell.grade_id for cell in cells}
+    lines = {line.strip() for cell in cells if not cell.is_code for line in cell.source.split("\n")}
+    code = "\n".join(cell.source for cell in cells if cell.is_code and ", cell " in cell.name)
+    return [
+        lesson
+        for lesson in course.lessons.values()
+        if ids & set(lesson.exercises)
+        or f"# {lesson.title}" in lines
+        or f'grader.setup("{lesson.name}"' in code
+    ]
+
+
+def missing(course: Course, name: str, program: Program) -> Observation:
+    others = [each for each in program.names if each not in course.lesson_of]
+    pair = courses.nearest(others, [name])
+    mend = f"Is `{pair[0]}` a misspelling of it?" if pair else "Put its cell back."
+    return Observation(error=f"`{name}` is not defined. {mend}")
+
+
+def plan(course: Course, path: Path) -> tuple[Program, list[str]]:
+    """The file's code, and the exercises to grade it on."""
+    cells = files.read(path)
+    program = Program(cells)
+    due = {name for lesson in lessons_in(course, cells) for name in lesson.exercises}
+    defined = set(program.names)
+    names = [name for name in course.lesson_of if name in due | defined]
+    if names:
+        return program, names
+    for statement in program.statements:
+        if isinstance(error := statement.node, SyntaxError):
+            raise UnusableInput(
+                f"Mend the syntax error in {statement.cell.name}, line {error.lineno}: {error.msg}."
+            )
+    pair = courses.nearest(program.names, course.lesson_of)
+    mend = (
+        f"Did you mean `{pair[1]}` for `{pair[0]}`?"
+        if pair
+        else courses.suggest([], course.lesson_of)
+    )
+    raise UnusableInput(f"{path} defines no exercise. {mend}")
+
+
+def grade(course: Course, path: Path, program: Program, name: str, device: str) -> Outcome:
+    with _importable(path.resolve().parent):
+        answer = program.load(name) if program.definitions(name) else missing(course, name, program)
+        if isinstance(answer, Observation):
+            return verdict.decide(course, name, [answer], PUBLIC)
+        return verdict.check(course, name, answer, device)
+
+
+@contextmanager
+def _importable(folder: Path) -> Iterator[None]:
+    """Let an answer import its neighbours, and keep them from the next file's."""
+    path, loaded = list(sys.path), set(sys.modules)
+    sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        sys.path[:] = path
+        for name in set(sys.modules) - loaded:
+            if Path(vars(sys.modules[name]).get("__file__") or "").parent == folder:
+                del sys.modules[name]

@@ -1,0 +1,114 @@
+"""The learner's progress, in a SQLite file beside their notebooks.
+
+SQLite's transactions are what keep it whole through a crash, or with two notebooks open.
+"""
+
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+FILE_NAME = ".clinic-progress.db"
+FORMAT = 1
+
+_TABLE = """CREATE TABLE IF NOT EXISTS progress (
+    course TEXT NOT NULL,
+    exercise TEXT NOT NULL,
+    best INTEGER NOT NULL DEFAULT 0,
+    last_reason TEXT NOT NULL DEFAULT '',
+    hints INTEGER NOT NULL DEFAULT 0,
+    saw_solution INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (course, exercise))"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    best: int = 0
+    last_reason: str = ""
+    hints: int = 0
+    saw_solution: int = 0
+
+
+class _NewerFormat(Exception):
+    pass
+
+
+class Progress:
+    def __init__(self, path: Path, course: str) -> None:
+        self.path, self.course = path, course
+        self.notices: list[str] = []
+        """What went wrong with the file, for the learner to be told."""
+        self._stand_in = _in_memory() if str(path) == ":memory:" else None
+
+    def entries(self) -> dict[str, Entry]:
+        if self._stand_in is None and not self.path.exists():
+            return {}
+        columns = "exercise, best, last_reason, hints, saw_solution"
+        rows = self._run(f"SELECT {columns} FROM progress WHERE course = ?", [self.course])
+        return {name: Entry(*rest) for name, *rest in rows}
+
+    def checked(self, exercise: str, score: int, reason: str) -> None:
+        self._update(exercise, "best = max(best, ?), last_reason = ?", score, reason)
+
+    def hinted(self, exercise: str, available: int) -> Entry:
+        self._update(exercise, "hints = min(hints + 1, ?)", available)
+        return self.entries()[exercise]
+
+    def saw_solution(self, exercise: str) -> None:
+        self._update(exercise, "saw_solution = 1")
+
+    def _update(self, exercise: str, change: str, *values: object) -> None:
+        key = [self.course, exercise]
+        self._run("INSERT OR IGNORE INTO progress (course, exercise) VALUES (?, ?)", key)
+        self._run(
+            f"UPDATE progress SET {change} WHERE course = ? AND exercise = ?", [*values, *key]
+        )
+
+    def _run(self, statement: str, values: Sequence[object]) -> list[Any]:
+        if self._stand_in is not None:
+            return _transact(self._stand_in, statement, values)
+        try:
+            with closing(sqlite3.connect(self.path, timeout=20, isolation_level=None)) as database:
+                return _transact(database, statement, values)
+        except _NewerFormat:
+            self._do_without("was written by a newer Autograd Clinic; upgrade to use it")
+        except sqlite3.OperationalError as error:
+            self._do_without(f"cannot be used ({error}); work in a folder that you can write to")
+        except sqlite3.DatabaseError:
+            self._set_aside()
+        return self._run(statement, values)
+
+    def _do_without(self, why: str) -> None:
+        self.notices.append(f"{self.path} {why}. Progress lasts only until Python restarts.")
+        self._stand_in = _in_memory()
+
+    def _set_aside(self) -> None:
+        kept = self.path.with_name(f"{self.path.name}.damaged-{time.time_ns()}")
+        try:
+            os.replace(self.path, kept)
+        except OSError as error:
+            self._do_without(f"is damaged, and cannot be moved ({error.strerror})")
+        else:
+            self.notices.append(
+                f"The progress file was damaged, and is kept as {kept.name}. Run your checks again to restore your marks."
+            )
+
+
+def _in_memory() -> sqlite3.Connection:
+    return sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+
+
+def _transact(database: sqlite3.Connection, statement: str, values: Sequence[object]) -> list[Any]:
+    database.execute("BEGIN IMMEDIATE")
+    with database:
+        (found,) = database.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            raise _NewerFormat
+        if found == 0:
+            database.execute(_TABLE)
+            database.execute(f"PRAGMA user_version = {FORMAT}")
+        return database.execute(statement, values).fetchall()

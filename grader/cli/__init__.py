@@ -1,0 +1,49 @@
+"""The `grader` command. Each subcommand imports what it needs, so that --help is instant."""
+
+import sys
+
+import click
+
+from grader.cli import author, learner, teacher
+from grader.cli.common import say
+from grader.errors import UnusableInput
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True)
+@click.version_option(package_name="autograd-clinic", prog_name="grader")
+@click.pass_context
+def _commands(context: click.Context) -> None:
+    """Learn, find and fix PyTorch's "modified by an inplace operation" error."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+for _module in (learner, author, teacher):
+    for _command in _module.COMMANDS:
+        _commands.add_command(_command)
+
+
+def main() -> None:
+    """Exit with 0 if all is well, 1 for a failed exercise or a fault, and 2 for unusable input."""
+    try:
+        status = _commands.main(prog_name="grader", standalone_mode=False)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "grader"
+        say(
+            f"grader: {' '.join(error.format_message().split())} See `{command} --help`.",
+            error=True,
+        )
+        status = 2
+    except UnusableInput as error:
+        say(f"grader: {' '.join(str(error).splitlines())}", error=True)
+        status = 2
+    except OSError as error:
+        say(
+            f"grader: cannot use {error.filename or 'a file'}: {error.strerror or error}. Check the path and its permissions.",
+            error=True,
+        )
+        status = 2
+    except click.Abort:
+        say("Interrupted.", error=True)
+        status = 130
+    sys.exit(status or 0)

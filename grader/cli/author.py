@@ -1,0 +1,114 @@
+"""Commands that make notebooks: build, workshop and new."""
+
+from pathlib import Path
+
+import click
+
+from grader.cli.common import PATH, course_option, say
+from grader.errors import UnusableInput, need
+
+ref_option = click.option("--ref", metavar="REF", help="The branch, tag or commit to pin.")
+
+
+@click.command()
+@click.argument("lessons", nargs=-1, metavar="[LESSON...]")
+@click.option("--check", is_flag=True, help="Write nothing; fail on drift or a broken exercise.")
+@click.option(
+    "--repo",
+    metavar="OWNER/NAME",
+    help='Set the repository that Colab installs from ("" unsets it).',
+)
+@ref_option
+@course_option
+def build(
+    lessons: tuple[str, ...], check: bool, repo: str | None, ref: str | None, course: Path | None
+) -> int:
+    """Make the notebooks from exercises/ and solutions/."""
+    from grader.building import links, notebooks, vet
+    from grader.checking import course as courses
+
+    loaded = courses.load(course)
+    chosen = loaded.select(lessons)
+    if not chosen:
+        raise UnusableInput(
+            f"{loaded.root} has no lessons. Add one with `grader new {loaded.root} LESSON`."
+        )
+    if repo is not None or ref is not None:
+        if check or not notebooks.is_ours(loaded):
+            raise UnusableInput(
+                "--repo and --ref set where our notebooks install from. For links to your own, use `grader workshop --repo`."
+            )
+        name = loaded.settings.get("repo", "") if repo is None else repo
+        if ref and not name:
+            raise UnusableInput("--ref needs a repository. Give --repo OWNER/NAME too.")
+        links.configure(loaded, links.repository(name, ref or "") if name else None)
+    if check:
+        problems = [
+            *vet.drift(loaded, chosen),
+            *(each for lesson in chosen for each in vet.lesson_problems(loaded, lesson)),
+        ]
+        for problem in problems:
+            say(problem, "red")
+        if not problems:
+            say(
+                f"All is well. Lessons: {len(chosen)}; exercises: {sum(len(each.exercises) for each in chosen)}.",
+                "green",
+            )
+        return int(bool(problems))
+    for path, content in notebooks.outputs(loaded, chosen).items():
+        if not path.is_file() or path.read_bytes() != content:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+            say(f"wrote {path.relative_to(loaded.root).as_posix()}")
+    return 0
+
+
+@click.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.argument("lessons", nargs=-1, metavar="[LESSON...]")
+@click.option(
+    "--repo", metavar="OWNER/NAME", help="The GitHub repository that DIR will be pushed to."
+)
+@ref_option
+@course_option
+def workshop(
+    folder: Path, lessons: tuple[str, ...], repo: str | None, ref: str | None, course: Path | None
+) -> int:
+    """Write notebooks that run on Colab with nothing installed."""
+    from grader.building import links
+    from grader.building import workshop as workshops
+    from grader.checking import course as courses
+
+    loaded = courses.load(course)
+    repository = links.repository(repo, ref or "") if repo else None
+    for path in workshops.write(loaded, loaded.select(lessons), folder, repository):
+        say(f"wrote {path}")
+    if repository:
+        where = workshops.path_in_repository(folder) or "the top folder"
+        say(
+            f"The links work once these notebooks are in {where} of {repository.name}, on {repository.ref or 'main'}."
+        )
+    return 0
+
+
+@click.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.argument("lesson", required=False)
+@click.argument("exercise", required=False)
+def new(folder: Path, lesson: str | None, exercise: str | None) -> int:
+    """Start your own course, lesson or exercise from a working example."""
+    from grader.building import notebooks, scaffold
+    from grader.checking import course as courses
+
+    need("jupytext", "lab")
+    for path in scaffold.new(folder.resolve(), lesson, exercise):
+        say(f"wrote {path}")
+    loaded = courses.load(folder)
+    for path, content in notebooks.outputs(loaded, loaded.select([])).items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    say(f"Edit those, then run `grader build --course {folder}`, and again with --check.")
+    return 0
+
+
+COMMANDS = (build, workshop, new)

@@ -1,0 +1,17 @@
+"""The error for input that cannot be used."""
+
+from importlib import import_module
+from typing import Any
+
+
+class UnusableInput(ValueError):
+    """Its message is one line that names the cause and the mend."""
+
+
+def need(module: str, extra: str) -> Any:
+    """Import something that only an extra installs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        mend = f'Run `pip install ".[{extra}]"` in the Autograd Clinic folder.'
+        raise UnusableInput(f"This needs {error.name}, which is not installed. {mend}") from None

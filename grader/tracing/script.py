@@ -1,0 +1,86 @@
+"""Run a script or a module as `python` would, inside a trace."""
+
+import builtins
+import importlib.machinery
+import os
+import runpy
+import sys
+import threading
+import zipfile
+from collections.abc import Sequence
+from types import ModuleType
+
+from grader.tracing import places
+from grader.tracing.session import Session
+
+
+def run(trace: Session, target: str, args: Sequence[str], is_module: bool) -> int:
+    """Return the exit status that `python` would have. The process is the script's from here on."""
+    main = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    # The old __main__ must outlive this call: we may be running in it.
+    ours, sys.modules["__main__"] = sys.modules["__main__"], main
+    path = list(sys.path)
+    packaged = not is_module and (os.path.isdir(target) or zipfile.is_zipfile(target))
+    file = os.path.join(os.getcwd(), target)
+    first = (
+        os.getcwd()
+        if is_module
+        else file
+        if packaged
+        else os.path.dirname(os.path.realpath(target))
+    )
+    sys.path[: 0 if sys.flags.safe_path else 1] = [first]
+    sys.argv = ["-m" if is_module else target, *args]
+    if is_module:
+        _own_package(target)
+    else:
+        places.declare(os.path.dirname(file) + os.sep if packaged else file, places.Owner.USER)
+    try:
+        with trace:
+            try:
+                if is_module or packaged:
+                    # The function that `python -m` calls, so the traceback has the same frames.
+                    runpy._run_module_as_main(target if is_module else "__main__", is_module)  # type: ignore[attr-defined]
+                else:
+                    loader = importlib.machinery.SourceFileLoader("__main__", file)
+                    vars(main).update(__file__=file, __cached__=None, __loader__=loader)
+                    with open(file, "rb") as script:
+                        code = compile(script.read(), file, "exec", dont_inherit=True)
+                    exec(code, vars(main))
+            except SystemExit as request:
+                status = _exit_status(request)
+            else:
+                status = 0
+            # Python waits for the script's threads before it exits, and they may be training.
+            threading._shutdown()  # type: ignore[attr-defined]
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        status = 130 if isinstance(error, KeyboardInterrupt) else 1
+    sys.path[:] = path
+    sys.modules["__grader_main__"] = ours
+    return status
+
+
+def find_module(name: str) -> importlib.machinery.ModuleSpec | None:
+    """The top-level package of a module, looked for as `python -m` would, without importing it."""
+    top = name.partition(".")[0]
+    found = importlib.machinery.PathFinder.find_spec(top, [os.getcwd()])
+    return found or next(
+        filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None
+    )
+
+
+def _own_package(name: str) -> None:
+    """The module being run is the user's code even when it is installed."""
+    if spec := find_module(name):
+        folders = [folder + os.sep for folder in spec.submodule_search_locations or ()]
+        for prefix in folders or filter(None, [spec.origin]):
+            places.declare(prefix, places.Owner.USER)
+
+
+def _exit_status(request: SystemExit) -> int:
+    if request.code is None or isinstance(request.code, int):
+        return request.code or 0
+    print(request.code, file=sys.stderr)
+    return 1

@@ -1,0 +1,90 @@
+from torch import nn
+from torch.optim import Optimizer
+
+from exercises.particles import Frame, StepLoss
+from grader.authoring import right, wrong
+
+
+def train_online(
+    model: nn.Module, optimizer: Optimizer, frames: list[Frame], step_loss: StepLoss
+) -> None:
+    """After each step, run the frame forward again, so that `enc_pred` comes from the new weights."""
+    enc_pred = None
+    for frame in frames:
+        step_loss(frame, model(frame.x), enc_pred).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        enc_pred = model(frame.x).rollout
+
+
+@right
+def both_frames_each_step(
+    model: nn.Module, optimizer: Optimizer, frames: list[Frame], step_loss: StepLoss
+) -> None:
+    """Carry no tensor at all: start each step by running the previous frame and this one."""
+    for before, frame in zip([None, *frames], frames, strict=False):
+        enc_pred = None if before is None else model(before.x).rollout
+        optimizer.zero_grad()
+        step_loss(frame, model(frame.x), enc_pred).backward()
+        optimizer.step()
+
+
+@wrong("stale")
+def cloned(
+    model: nn.Module, optimizer: Optimizer, frames: list[Frame], step_loss: StepLoss
+) -> None:
+    """A clone is still attached to the old graph."""
+    enc_pred = None
+    for frame in frames:
+        out = model(frame.x)
+        loss = step_loss(frame, out, enc_pred)
+        loss.backward(retain_graph=True)
+        optimizer.step()
+        optimizer.zero_grad()
+        enc_pred = out.rollout.clone()
+
+
+@wrong("gradient")
+def detached(
+    model: nn.Module, optimizer: Optimizer, frames: list[Frame], step_loss: StepLoss
+) -> None:
+    """`enc_pred` has become a constant. The fourth loss should reach back through it into
+    `model.dynamics`, and from there into `model.encoder`. Now it does not train the dynamics layer
+    at all, and only pulls the encoder towards an out-of-date guess.
+    """
+    enc_pred = None
+    for frame in frames:
+        out = model(frame.x)
+        loss = step_loss(frame, out, enc_pred)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        enc_pred = out.rollout.detach()
+
+
+@wrong("gradient")
+def fresh_but_detached(
+    model: nn.Module, optimizer: Optimizer, frames: list[Frame], step_loss: StepLoss
+) -> None:
+    """`enc_pred` has the right values but no graph, so the fourth loss does not train
+    `model.dynamics`, and `model.encoder` gets only part of its gradient.
+    """
+    enc_pred = None
+    for frame in frames:
+        step_loss(frame, model(frame.x), enc_pred).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        enc_pred = model(frame.x).rollout.detach()
+
+
+@wrong("gradient")
+def drops_the_term(
+    model: nn.Module, optimizer: Optimizer, frames: list[Frame], step_loss: StepLoss
+) -> None:
+    """`enc_pred` is always None, so the fourth loss is left out. Nothing ties one frame's `rollout`
+    to the next frame's `enc`.
+    """
+    for frame in frames:
+        step_loss(frame, model(frame.x), None).backward()
+        optimizer.step()
+        optimizer.zero_grad()

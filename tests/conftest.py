@@ -1,0 +1,14 @@
+import os
+
+import pytest
+
+# Tests run side by side, so each takes one core. Child processes inherit this.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Progress is kept in the working folder, so each test gets an empty one."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("GRADER_PROGRESS", "GRADER_DEVICE", "NBGRADER_EXECUTION"):
+        monkeypatch.delenv(name, raising=False)

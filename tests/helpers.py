@@ -1,0 +1,82 @@
+"""What several test modules share."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+
+
+def grader(*args, python=sys.executable, env=None, timeout=300, **options):
+    """Run the command as a user would."""
+    return subprocess.run(
+        [python, "-m", "grader", *map(str, args)],
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        env=os.environ | (env or {}),
+        timeout=timeout,
+        **options,
+    )
+
+
+def read_notebook(path):
+    return nbformat.read(path, as_version=4)
+
+
+def notebook_of(*sources):
+    return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in sources])
+
+
+def execute(notebook, folder=".", kernel="python3", **options):
+    """Run a notebook in a real kernel. An error in any cell fails the test."""
+    resources = {"metadata": {"path": str(folder)}}
+    client = NotebookClient(
+        notebook, kernel_name=kernel, timeout=120, resources=resources, **options
+    )
+    client.shutdown_kernel = "immediate"
+    return client.execute()
+
+
+def text_of(cell):
+    outputs = cell.get("outputs", [])
+    return "\n".join(
+        each.get("text") or each.get("data", {}).get("text/plain", "") for each in outputs
+    )
+
+
+def html_of(cell):
+    return [
+        each["data"]["text/html"]
+        for each in cell.get("outputs", [])
+        if "text/html" in each.get("data", {})
+    ]
+
+
+def grade_id(cell):
+    return cell.metadata.get("nbgrader", {}).get("grade_id", "")
+
+
+def cell_with_id(notebook, wanted):
+    return next(cell for cell in notebook.cells if grade_id(cell) == wanted)
+
+
+def final_score(notebook):
+    last = [cell for cell in notebook.cells if cell.cell_type == "code"][-1]
+    return tuple(map(int, re.search(r"(\d+) of (\d+) points", text_of(last)).groups()))
+
+
+def assert_lesson_holds(notebook):
+    """Each cell shows what the lesson's text says that it shows, and none prints a warning."""
+    for cell in notebook.cells:
+        for claim in cell.metadata.get("shows", []):
+            assert claim.replace("`", "") in text_of(cell).replace("`", ""), (claim, text_of(cell))
+        assert not [each for each in cell.get("outputs", []) if each.get("name") == "stderr"], (
+            text_of(cell)
+        )
