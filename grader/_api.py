@@ -11,9 +11,10 @@ from torch import Tensor
 
 from grader import _display
 from grader._display import Displayed
-from grader.checking import coaching, limits, verdict
+from grader.checking import coaching, limits, secret, verdict
 from grader.checking import course as courses
 from grader.checking.course import Course
+from grader.checking.observe import CaseId
 from grader.checking.progress import FILE_NAME, Progress
 from grader.checking.verdict import Outcome
 from grader.drawing.cards import Card, Text
@@ -140,7 +141,10 @@ def check(fn: Function, device: str | torch.device | None = None) -> Verdict:
             raise UnusableInput(
                 "Give check() the function itself, with no quotes or brackets: `grader.check(my_answer)`."
             )
-        outcome = verdict.check(_bound.course, name, fn, _bound.choose(device))
+        course, cases = _bound.course, list[CaseId]()
+        if _grading() == "autograde" and course.for_credit and (kept := secret.above(Path.cwd())):
+            course, cases = courses.load(kept.folder), verdict.graded_cases(kept.seed)
+        outcome = verdict.check(course, name, fn, _bound.choose(device), cases)
         _bound.progress.checked(name, outcome.score, outcome.reason)
         card = _bound.with_notices(outcome.card())
     except UnusableInput as error:

@@ -1,6 +1,7 @@
-"""Find a course's folder, without importing torch."""
+"""Where things are installed. This imports no torch, so `grader lab` starts at once."""
 
 import os
+import sysconfig
 from pathlib import Path
 
 from grader.errors import UnusableInput
@@ -19,3 +20,9 @@ def course_root(path: str | os.PathLike[str] | None = None) -> Path:
             f"{path} is not a course: it has no exercises folder. `grader new` makes one."
         )
     return root
+
+
+def path_with_scripts() -> str:
+    """PATH, with this environment's commands on it."""
+    path, scripts = os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")
+    return path if scripts in path.split(os.pathsep) else os.pathsep.join([scripts, path])

@@ -35,6 +35,11 @@ On Colab, choose **File > Download > Download .ipynb**. In JupyterLab, save, the
 **File > Download**. That file holds your answers, and is the one to hand in."""
 
 
+def is_library(source: str) -> bool:
+    """Whether a cell is the one that unpacks the library, with or without its metadata."""
+    return _UNPACK.split("\n")[3] in source[:1000]
+
+
 def zipped(contents: Mapping[str, bytes], executable: tuple[str, ...] = ()) -> bytes:
     """A zip that is the same each time."""
     buffer = io.BytesIO()

@@ -160,10 +160,8 @@ def _exercise(course: Course, name: str, worked: bool) -> list[Json]:
 
 
 def _questions(quiz: Quiz) -> str:
-    listed = (
-        f"**{each.__name__}**\n```python\n{source.body(each)}\n```" for each in quiz.questions
-    )
-    return "\n\n".join([textwrap.dedent(quiz.ask).strip(), *listed])
+    listed = "\n\n".join(f"# {each.__name__}\n{source.body(each)}" for each in quiz.questions)
+    return f"{textwrap.dedent(quiz.ask).strip()}\n\n```python\n{listed}\n```"
 
 
 def _lesson_table(course: Course) -> str:

@@ -3,6 +3,8 @@
 So an experiment elsewhere in the file, however it ends, neither costs marks nor takes time.
 """
 
+import __future__
+
 import ast
 import dis
 import re
@@ -11,6 +13,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -23,10 +26,11 @@ from grader.tracing import places
 
 # Cell magics whose body is Python that runs in the notebook's own namespace.
 _PYTHON_MAGICS = ("%%explain", "%%time", "%%capture", "%%prun")
-_DEFINITION = re.compile(r"^[ \t]*(?:(?:def|class)\s+(\w+)|(\w+)\s*=(?!=))", re.MULTILINE)
+_DEFINITION = re.compile(r"^(?:[ \t]*(?:def|class)\s+(\w+)|(\w+)\s*=(?!=))", re.MULTILINE)
+_TOP_LEVEL = re.compile(r"(def|class|import|from) |@")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Statement:
     cell: Cell
     node: ast.stmt | SyntaxError
@@ -40,7 +44,7 @@ class Statement:
         if isinstance(self.node, SyntaxError):
             raise self.node
         # Annotations are never evaluated, so a missing import of a type costs nothing.
-        flags = __import__("__future__").annotations.compiler_flag
+        flags = __future__.annotations.compiler_flag
         return compile(
             ast.Module([self.node], []), self.cell.name, "exec", flags, dont_inherit=True
         )
@@ -51,6 +55,13 @@ class Statement:
             return set(_globals_read(self.code))
         except (SyntaxError, ValueError, RecursionError):
             return set()
+
+    def is_attempt_at(self, name: str) -> bool:
+        return (
+            isinstance(self.node, ast.FunctionDef)
+            or self.cell.grade_id == name
+            or self.cell.name.endswith(".py")
+        )
 
     @property
     def is_import(self) -> bool:
@@ -68,6 +79,11 @@ class Program:
 
     def definitions(self, name: str) -> list[Statement]:
         return [each for each in self.statements if name in each.binds]
+
+    def without(self, unwanted: Sequence[Statement]) -> "Program":
+        rest = Program([])
+        rest.statements = [each for each in self.statements if each not in unwanted]
+        return rest
 
     def needed_by(self, name: str) -> list[Statement]:
         """In order, the statements that give `name`, and all that it reads, their last values."""
@@ -105,17 +121,26 @@ class Program:
             elif name in statement.alters and not is_module:
                 yield i
 
-    def load(
-        self, name: str, given: dict[str, Any] | None = None, seconds: float = limits.SECONDS
-    ) -> Function | Observation:
+    def load(self, name: str, seconds: float = limits.SECONDS) -> Function | Observation:
         """The answer; or, if it cannot be had, the error that is in the way."""
-        module = ModuleType("answer")
-        vars(module).update(given or {})
-        sys.modules[module.__name__] = module  # dataclasses look their module up there
-        statements = self.needed_by(name)
+        answer = self._run(name, seconds)
+        *earlier, last = self.definitions(name)
+        if earlier and not callable(answer) and not last.is_attempt_at(name):
+            # Scratch work: a later cell that does not parse, or `forecast = model(x)`.
+            return self.without([last]).load(name, seconds)
+        if callable(answer) or isinstance(answer, Observation):
+            return answer
+        return Observation(
+            error=f"`{name}` is not a function when the file is run. Define it with `def`."
+        )
+
+    def _run(self, name: str, seconds: float) -> Any:
         last = self.definitions(name)[-1]
+        module = ModuleType("answer")
+        sys.modules[module.__name__] = module  # dataclasses look their module up there
         if last.cell.name.endswith(".py"):
             module.__file__ = last.cell.name
+        statements = self.needed_by(name)
         errors: list[tuple[Statement, Observation]] = []
         with limits.contained():
             # Imports go first, as cells may have been run in another order than they stand in.
@@ -128,16 +153,10 @@ class Program:
                     if isinstance(error, limits.TimeLimit):
                         return errors[-1][1]
         for statement, seen in errors:
-            lost = (
-                not statement.is_import
-                and statement.binds
-                and not statement.binds & set(vars(module))
-            )
-            if statement is last or lost:
+            lost = statement.binds and not statement.binds & set(vars(module))
+            if statement is last or (lost and not statement.is_import):
                 return seen
-        return vars(module).get(name) or Observation(
-            error=f"`{name}` is not defined when the file is run."
-        )
+        return vars(module).get(name)
 
 
 def _constants(statement: Statement) -> Sequence[object]:
@@ -149,42 +168,54 @@ def _is_setup(statement: Statement) -> bool:
 
 
 def _sets_path(statement: Statement) -> bool:
-    return isinstance(statement.node, ast.Expr) and ast.unparse(statement.node).startswith(
-        "sys.path."
-    )
+    in_script = statement.cell.name.endswith(".py") and isinstance(statement.node, ast.Expr)
+    return in_script and "sys" in statement.alters
 
 
 def _statements(cell: Cell) -> Iterator[Statement]:
     places.register_source(cell.name, cell.source)
+    first = cell.source.split(maxsplit=1)[:1]
+    if first and first[0].startswith("%%") and first[0] not in _PYTHON_MAGICS:
+        return
+    indent = re.match(r"(?:\s*\n)?([ \t]*)", cell.source)[1]  # type: ignore[index]
+    lines = [line.removeprefix(indent) for line in cell.source.split("\n")]
+    whole = list(_parsed(cell, lines))
+    if not whole or not isinstance(whole[0].node, SyntaxError):
+        yield from whole
+        return
+    # One function's syntax error must not take the cell's other functions with it.
+    starts = [
+        at
+        for at, line in enumerate(lines)
+        if at and _TOP_LEVEL.match(line) and not lines[at - 1].startswith("@")
+    ]
+    for start, end in pairwise([0, *starts[:200], len(lines)]):
+        yield from _parsed(cell, [""] * start + lines[start:end])
+
+
+def _parsed(cell: Cell, lines: list[str]) -> Iterator[Statement]:
     try:
-        tree = _parse(cell)
+        found = [
+            Statement(cell, node, frozenset(_bound(node)), frozenset(_altered(node)))
+            for node in _parse(list(lines), cell.name).body
+            if not (
+                isinstance(node, ast.If)
+                and cell.name.endswith(".py")
+                and "__main__" in ast.unparse(node.test)
+            )
+        ]
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         problem = error if isinstance(error, SyntaxError) else SyntaxError(str(error))
-        found = _DEFINITION.finditer(cell.source)
-        yield Statement(
-            cell, problem, frozenset(m[1] or m[2] for m in found if m[1] or m[0][0] != " ")
-        )
-        return
-    for node in tree.body:
-        if not (
-            isinstance(node, ast.If)
-            and "__name__ == '__main__'" in ast.unparse(node.test)
-            and cell.name.endswith(".py")
-        ):
-            yield Statement(cell, node, frozenset(_bound(node)), frozenset(_altered(node)))
+        names = (match[1] or match[2] for match in _DEFINITION.finditer("\n".join(lines)))
+        found = [Statement(cell, problem, frozenset(names))]
+    yield from found
 
 
-def _parse(cell: Cell) -> ast.Module:
+def _parse(lines: list[str], name: str) -> ast.Module:
     """Parse, taking IPython's `!` and `%` lines as comments. Every line keeps its number."""
-    lines = cell.source.split("\n")
-    first = next((line.strip() for line in lines if line.strip()), "")
-    if first.startswith("%%") and first.split()[0] not in _PYTHON_MAGICS:
-        return ast.Module([], [])
-    if indent := next((re.match(r"[ \t]*", line)[0] for line in lines if line.strip()), ""):  # type: ignore[index]
-        lines = [line.removeprefix(indent) for line in lines]
     while True:
         try:
-            return ast.parse("\n".join(lines), cell.name)
+            return ast.parse("\n".join(lines), name)
         except SyntaxError as error:
             at = (error.lineno or 0) - 1
             line = lines[at] if 0 <= at < len(lines) else ""

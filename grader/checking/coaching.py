@@ -97,21 +97,23 @@ def compare(course: Course, name: str, attempts: Sequence[Function], device: str
     rows, errors = [], {}
     for attempt in attempts:
         seen = list(observe(attempt, exercise, cases, "cpu" if device == "meta" else device))
-        faults = filter(None, map(judge.judge, seen, expected))
-        fault = min(faults, key=lambda each: each.rank, default=None)
+        faults = [
+            (fault, *pair)
+            for pair in zip(seen, expected, strict=False)
+            if (fault := judge.judge(*pair))
+        ]
         label = getattr(attempt, "__name__", repr(attempt))
-        raised = any(each.error for each in seen)
-        rows.append(
-            [
-                f"`{label}`",
-                "raises" if raised else "runs",
-                fault.title if fault else "✓ Values and gradients are right.",
-            ]
-        )
-        worst = math.inf if raised else max(map(_gradient_error, seen, expected))
-        if math.isfinite(worst):
-            errors[label] = worst if worst > closeness.TOLERANCE else 0.0
-    blocks: list[Block] = [Table(["attempt", "it", "and"], rows)]
+        if not faults:
+            rows.append([f"`{label}`", "✓ The values and gradients are right."])
+            errors[label] = 0.0
+            continue
+        fault, yours, true = min(faults, key=lambda each: each[0].rank)
+        rows.append([f"`{label}`", ("It raises. " if yours.error else "") + fault.title])
+        if fault.reason in ("gradient", "no-gradient") and math.isfinite(
+            worst := _gradient_error(yours, true)
+        ):
+            errors[label] = worst
+    blocks: list[Block] = [Table(["attempt", "what happens"], rows)]
     if any(errors.values()):
         blocks.append(
             plots.bars(
@@ -125,23 +127,18 @@ def compare(course: Course, name: str, attempts: Sequence[Function], device: str
 
 
 def _gradient_error(seen: Observation, expected: Observation) -> float:
+    """In a training loop, at the first step that differs."""
     pairs = [(seen.gradients, expected.gradients)]
     if expected.updates:
-        steps = (
-            [u for u in each.updates if u.optimizer == name]
-            for name in {u.optimizer for u in expected.updates}
-            for each in (seen, expected)
-        )
+        names = {update.optimizer for update in seen.updates}
+        steps = {name: iter([u for u in seen.updates if u.optimizer == name]) for name in names}
         pairs = [
-            (a.gradients, b.gradients)
-            for yours, true in zip(steps, steps, strict=True)
-            for a, b in zip(yours, true, strict=False)
+            (next(steps[true.optimizer]).gradients, true.gradients) for true in expected.updates
         ]
-    # Where the true gradient is nothing at all, there is no size to measure an error against.
-    errors = (
-        closeness.error(yours.get(name), each)
-        for yours, true in pairs
-        for name, each in true.items()
-        if not closeness.is_zero(each)
-    )
-    return max(errors, default=0.0)
+    for yours, true in pairs:
+        # Where the true gradient is nothing at all, there is no size to measure an error against.
+        sized = [name for name, each in true.items() if not closeness.is_zero(each)]
+        worst = max((closeness.error(yours.get(name), true[name]) for name in sized), default=0.0)
+        if worst > closeness.TOLERANCE:
+            return worst
+    return math.inf

@@ -16,6 +16,15 @@ from grader.drawing.graph import Graph
 from grader.errors import UnusableInput
 
 FOR_CREDIT_CASES = PUBLIC[:3]
+_HIDDEN = {
+    "stale": "autograd raises",
+    "error": "it raises an error or hits a limit",
+    "value": "the result is wrong",
+    "input-changed": "it changes the caller's tensors",
+    "no-gradient": "a gradient is missing",
+    "gradient": "a gradient is wrong",
+    "memory": "it is over the memory budget",
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,11 @@ class Outcome:
 
 def public_cases(course: Course) -> Sequence[CaseId]:
     return FOR_CREDIT_CASES if course.for_credit else PUBLIC
+
+
+def graded_cases(seed: str) -> list[CaseId]:
+    """What a class is marked on: the cases that students see, then as many again as a lesson has."""
+    return [*FOR_CREDIT_CASES, *((seed, index) for _, index in PUBLIC)]
 
 
 @lru_cache(maxsize=2048)
@@ -110,7 +124,11 @@ def decide(
         return Outcome(name, "passed", exercise.points, exercise.points, title, blocks)
     if not faults:
         return Outcome(name, "error", 0, exercise.points, "It stopped before every case was run.")
-    fault, worst, case = min(faults, key=lambda each: each[0].rank)
+    public = [each for each in faults if each[2] in PUBLIC]
+    fault, worst, case = min(public or faults, key=lambda each: each[0].rank)
+    if not public:
+        title = f"It passes the public cases, but on a hidden one, with other shapes and values, {_HIDDEN[fault.reason]}."
+        return Outcome(name, fault.reason, 0, exercise.points, title)
     twin = None if worst.error else _known_wrong_fix(course, name, fault.reason, worst, case)
     why = prose(inspect.getdoc(twin) or "") if twin else []
     blocks = [*why, *fault.blocks, *_printed(worst)]

@@ -14,6 +14,7 @@ import click
 
 from grader.cli.common import PATH, course_option, device_option, say, say_card
 from grader.errors import UnusableInput, need
+from grader.locations import course_root, path_with_scripts
 
 if TYPE_CHECKING:
     from grader.tracing.places import Place
@@ -32,7 +33,7 @@ def lab(args: tuple[str, ...], course: Path | None, device: str | None) -> int:
     named = bool(args) and not args[0].startswith("-")
     folder = Path(args[0] if named else "work").expanduser().resolve()
     first = _copy_lessons(course, folder)
-    environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
+    environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1", "PATH": path_with_scripts()}
     if device:
         from grader.checking.limits import choose_device
 
@@ -54,8 +55,6 @@ def lab(args: tuple[str, ...], course: Path | None, device: str | None) -> int:
 
 def _copy_lessons(course: Path | None, folder: Path) -> str:
     """Return the first notebook's name. This loads no course, as that would import torch."""
-    from grader.locations import course_root
-
     root = course_root(course)
     notebooks = sorted(root.glob("notebooks/*.ipynb"))
     if not notebooks:

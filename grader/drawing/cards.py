@@ -10,6 +10,10 @@ from grader.drawing.picture import Picture, Shown
 from grader.tracing.findings import Finding, line_text, within
 from grader.tracing.places import Place
 
+_LEFT = (
+    'style="text-align:left"'  # JupyterLab's own rule for tables outranks any stylesheet of ours.
+)
+
 
 @dataclass(frozen=True)
 class Text:
@@ -70,8 +74,8 @@ class Table:
     rows: Sequence[Sequence[str]]
 
     def html(self) -> str:
-        head = "".join(f"<th>{escape(cell)}</th>" for cell in self.header)
-        rows = ("".join(f"<td>{_inline(cell)}</td>" for cell in row) for row in self.rows)
+        head = "".join(f"<th {_LEFT}>{escape(cell)}</th>" for cell in self.header)
+        rows = ("".join(f"<td {_LEFT}>{_inline(cell)}</td>" for cell in row) for row in self.rows)
         return f"<table><tr>{head}</tr>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
 
     def __str__(self) -> str:

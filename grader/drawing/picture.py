@@ -19,7 +19,7 @@ _CSS = theme.DARK_CSS + theme.themed_css(
 div.clinic .title{{font-weight:700;font-size:15px}}
 div.clinic div.text{{margin:6px 0}}
 div.clinic code,div.clinic pre{{font:12.5px/1.45 {theme.MONO};color:{theme.INK};
- background:{theme.PANEL};border-radius:3px;padding:1px 4px;white-space:pre-wrap}}
+ background:{theme.PANEL};border-radius:3px;padding:1px 4px;white-space:pre-wrap;word-break:normal}}
 div.clinic .title code{{color:inherit;background:none;font-size:14px;font-weight:700;padding:0}}
 div.clinic pre{{padding:6px 10px;margin:6px 0}}
 div.clinic .line{{display:flex;gap:10px;margin:4px 0;padding:5px 10px;border-radius:4px;
@@ -51,19 +51,27 @@ class Shown:
     def _tone(self) -> str:
         return ""
 
-    def _repr_html_(self) -> str:
-        # Each output carries its styles, as Colab puts each in a frame. MathJax must leave a
-        # user's dollar signs alone.
+    def html(self) -> str:
+        """Without its styles, for a page that has them."""
+        # MathJax must leave a user's dollar signs alone.
         classes = f"clinic {self._tone()} tex2jax_ignore mathjax_ignore"
-        return f'<style>{_CSS}</style><div class="{classes}">{self._body()}</div>'
+        return f'<div class="{classes}">{self._body()}</div>'
+
+    def _repr_html_(self) -> str:
+        return styled(self.html())
 
     def __repr__(self) -> str:
         return str(self)
 
 
-def page(title: str, *parts: Shown) -> str:
+def styled(html: str) -> str:
+    """Each notebook output carries its own styles, as Colab puts each in a frame."""
+    return f"<style>{_CSS}</style>{html}"
+
+
+def page(title: str, *parts: str) -> str:
     """A web page that needs no other file."""
-    body = "".join(f'<div class="clinic {part._tone()}">{part._body()}</div>' for part in parts)
+    body = "".join(parts)
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width"><meta name="color-scheme" '
@@ -111,7 +119,7 @@ class Picture(Shown):
                 f'{start} class="clinic"><style>{theme.SYSTEM_DARK_CSS}</style>{rest}'.encode()
             )
         elif suffix == ".html":
-            content = page(path.stem, self).encode()
+            content = page(path.stem, self.html()).encode()
         elif suffix == ".txt":
             content = f"{self}\n".encode()
         else:

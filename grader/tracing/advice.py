@@ -145,8 +145,7 @@ _UNSEEN_WRITE = (
 def overwritten(op: Op, saved: Saved, error: str) -> Finding:
     writes = snapshot.culprits(saved)
     silent = saved.state == "silent"
-    name = saved.memory.name if saved.memory else ""
-    name = name or next((each for write in writes for each in write.names), "")
+    name = saved.memory.label if saved.memory else ""
     shape = "" if saved.shape is None else f" {list(saved.shape)}"
     subject = f"`{name}`" if name else f"the tensor{shape}"
     role = snapshot.role_of(saved)

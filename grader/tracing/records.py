@@ -77,6 +77,11 @@ class Memory:
         self.fresh: deque[weakref.ref[Saved]] | None = None
         self.guarded: deque[weakref.ref[Saved]] | None = None
 
+    @property
+    def label(self) -> str:
+        """Its name; or, if no variable holds it any more, the one it was written through."""
+        return self.name or next((name for write in self.recent for name in write.names), "")
+
     def log(self, write: Write) -> None:
         self.latest[write.place] = write
         self.recent.append(write)

@@ -124,12 +124,13 @@ def take(
         inputs = tuple(index[each] for each in op.inputs)
         shape = op.leaf[1] if op.leaf else None
         steps.append(Step(name, op.place, inputs, kept, op.cuts, shape, freed_by))
-    blocks = tuple(
-        Block(each.name, tuple(each.recent)) if isinstance(each, Memory) else Block("", ())
-        for each in numbers
-    )
+    blocks = tuple(_block(each) if isinstance(each, Memory) else Block("", ()) for each in numbers)
     position = index.get(focus) if focus else None
     return Snapshot(tuple(steps), blocks, tuple(passes), position, refused)
+
+
+def _block(memory: Memory) -> Block:
+    return Block(memory.label, tuple(memory.recent))
 
 
 def _kept(saved: Saved, block: int, freed: bool, until: int | None) -> Kept:

@@ -1,0 +1,1 @@
+"""Grade a class on nbgrader: intake, execution, reports and LMS files."""

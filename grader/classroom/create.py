@@ -1,0 +1,80 @@
+"""Make an nbgrader course, or add lessons to one."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from nbgrader.converters import GenerateAssignment
+from nbgrader.converters.base import NbGraderException
+from nbgrader.coursedir import CourseDirectory
+from traitlets.config import Config
+
+from grader.building import bundle, cells
+from grader.checking import secret
+from grader.checking.course import Course, Lesson
+from grader.classroom import gradebook, layout
+from grader.errors import UnusableInput
+
+CONFIG = "nbgrader_config.py"
+_CONFIG = """\
+import os
+
+from grader.classroom.plugins import configure
+
+c = get_config()  # noqa: F821
+c.CourseDirectory.root = os.path.dirname(os.path.abspath(__file__))
+
+# Generate keeps the broken starters, and Autograde runs answers in the sandbox.
+configure(c)
+"""
+
+
+def create(root: Path, course: Course, lessons: Sequence[Lesson]) -> list[str]:
+    """Return a line for each lesson. One that is already there keeps its source and exercises."""
+    root = root.expanduser().resolve()
+    if not secret.read(root):
+        if root.exists() and any(not each.name.startswith(".") for each in root.iterdir()):
+            raise UnusableInput(
+                f"{root} is not empty, and is not a classroom. Choose a new folder."
+            )
+        layout.write(root / secret.FOLDER / secret.FILE, secret.fresh())
+    if not (root / CONFIG).exists():
+        layout.write(root / CONFIG, _CONFIG.encode())
+    lines = []
+    for lesson in lessons:
+        source, release = (
+            root / stage / lesson.name / f"{lesson.name}.ipynb" for stage in ("source", "release")
+        )
+        if not source.exists():
+            _copy_exercises(root / secret.FOLDER, course, lesson)
+            layout.write(source, cells.dump(bundle.standalone(course, lesson, for_credit=True)))
+        fresh = not gradebook.has_assignment(root, lesson.name) or not release.exists()
+        if fresh:
+            _generate(root, lesson.name)
+        lines.append(f"{'made' if fresh else 'kept'} {release}")
+    return lines
+
+
+def _copy_exercises(clinic: Path, course: Course, lesson: Lesson) -> None:
+    """The class is graded by the exercises as released, whatever becomes of the course later."""
+    contents = bundle.course_files(course, lesson)
+    for name, content in contents.items():
+        shared = name.count("/") == 1 and name.endswith(".py")
+        if shared and (clinic / name).exists() and (clinic / name).read_bytes() != content:
+            raise UnusableInput(
+                f"{name} has changed since this classroom's other lessons were made. Make {lesson.name} in a new folder."
+            )
+    for name, content in contents.items():
+        layout.write(clinic / name, content)
+
+
+def _generate(root: Path, assignment: str) -> None:
+    config = Config({"ClearSolutions": {"enabled": False}})
+    directory = CourseDirectory(root=str(root), assignment_id=assignment)
+    quiet = logging.getLogger(__name__)
+    quiet.setLevel(logging.ERROR)
+    try:
+        GenerateAssignment(coursedir=directory, config=config, force=True, log=quiet).start()
+    except NbGraderException:
+        mend = "Mend what it reports above, and run this again."
+        raise UnusableInput(f"nbgrader could not release {assignment}. {mend}") from None

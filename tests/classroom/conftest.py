@@ -1,0 +1,18 @@
+import shutil
+
+import pytest
+
+from grader.classroom.create import create
+from tests.classroom_kit import COURSE, LESSON
+
+
+@pytest.fixture(scope="session")
+def blank_classroom(tmp_path_factory):
+    root = tmp_path_factory.mktemp("blank") / "class"
+    create(root, COURSE, COURSE.select([LESSON]))
+    return root
+
+
+@pytest.fixture
+def classroom(blank_classroom, tmp_path):
+    return shutil.copytree(blank_classroom, tmp_path / "class")
