@@ -1,0 +1,47 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def residual_block(widen: nn.Module, narrow: nn.Module, x: Tensor) -> Tensor:
+    update = torch.tanh(narrow(torch.tanh(widen(x))))
+    update += x
+    return F.layer_norm(update, x.shape[-1:])
+
+
+def checkpointed_residuals(blocks: list[tuple[nn.Module, nn.Module]], x: Tensor) -> Tensor:
+    """For each (widen, narrow) in turn, replace x with layer_norm(x + update).
+
+    The update is tanh(narrow(tanh(widen(x)))). Leave the caller's x as it is. The wide
+    activations are too big to keep until backward, so they must stay inside a checkpoint.
+    """
+    for widen, narrow in blocks:
+        x = checkpoint(residual_block, widen, narrow, x, use_reentrant=False)
+    return x
+
+
+def case(dice: Dice) -> Case:
+    rows, width, depth = dice.size(40, 48), dice.size(4, 5), dice.cycle(1, 2, 3)
+    blocks = [
+        (dice.module(nn.Linear(width, 10 * width)), dice.module(nn.Linear(10 * width, width)))
+        for _ in range(depth)
+    ]
+    x = dice.tensor(rows, width, grad=True)
+    # A wide activation would use all of a block's share. The rows are many so that the share also
+    # covers the 5 kB of random state which a reentrant checkpoint keeps.
+    return Case({"blocks": blocks, "x": x}, budget=10 * depth * x.nbytes)
+
+
+EXERCISE = Exercise(
+    checkpointed_residuals,
+    case,
+    hints=[
+        "Call `residual_block` without the checkpoint, in a cell with `%%explain`. What happens?",
+        "The fault is an ordinary one, inside the block. The checkpoint only hides the error.",
+        "The outer tanh saved `update`. Add `x` to it without writing to it.",
+    ],
+    fails="gradient",
+)

@@ -1,0 +1,54 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def noisy_weight_step(
+    model: nn.Module, optimizer: Optimizer, x: Tensor, target: Tensor, noise: list[Tensor]
+) -> None:
+    """Take one optimizer step with weight noise.
+
+    `noise` holds one tensor for each of model.parameters(), in order. The gradient is that of
+    mse_loss(model(x), target) at the noisy weights, weight + noise. The optimizer uses weight
+    decay, so it must find the clean weights, with no noise on them, when it steps.
+    Gradients start empty. The return value is not looked at.
+    """
+    for weight, jitter in zip(model.parameters(), noise, strict=True):
+        weight.data += jitter
+    loss = F.mse_loss(model(x), target)
+    for weight, jitter in zip(model.parameters(), noise, strict=True):
+        weight.data -= jitter
+    loss.backward()
+    optimizer.step()
+
+
+def case(dice: Dice) -> Case:
+    features, width, rows = dice.size(2, 4), dice.size(3, 6), dice.size(4, 8)
+    # LayerNorm saves its weight itself, not a view, so it also feels `weight.data = ...`.
+    middle = dice.cycle(nn.Tanh(), nn.LayerNorm(width), nn.GELU())
+    model = dice.module(nn.Sequential(nn.Linear(features, width), middle, nn.Linear(width, 2)))
+    return Case(
+        {
+            "model": model,
+            "optimizer": torch.optim.SGD(model.parameters(), lr=0.1, weight_decay=0.1),
+            "x": dice.tensor(rows, features),
+            "target": dice.tensor(rows, 2),
+            "noise": [dice.tensor(*each.shape, scale=0.2) for each in model.parameters()],
+        }
+    )
+
+
+EXERCISE = Exercise(
+    noisy_weight_step,
+    case,
+    hints=[
+        "Which weights did the forward pass use? Which are in memory when backward reads them?",
+        "The noise has to stay on until backward is done, and be off before the optimizer steps.",
+        "Move `loss.backward()` up, above the loop that takes the noise off. Then both loops can "
+        "use `with torch.no_grad():` in place of `.data`.",
+    ],
+    fails="gradient",
+)
