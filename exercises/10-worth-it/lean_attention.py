@@ -1,0 +1,37 @@
+import torch
+from torch import Tensor
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def lean_attention(query: Tensor, key: Tensor, value: Tensor, padding: Tensor) -> Tensor:
+    """For each query, return a weighted average of the rows of `value`.
+
+    query, key and value are [length, width]. `padding` is [length], True at the keys to ignore.
+    A row of weights is proportional to exp(query @ key.T), is 0 at the padding, and sums to 1.
+    Budget: the graph may keep one [length, length] matrix, and some smaller tensors.
+    """
+    weights = (query @ key.T).softmax(dim=1)
+    weights.masked_fill_(padding, 0.0)
+    weights /= weights.sum(dim=1, keepdim=True)
+    return weights @ value
+
+
+def case(dice: Dice) -> Case:
+    length, width = dice.size(40, 48), dice.size(2, 3)
+    padding = dice.integers(0, 3, length) == 0
+    padding[:2] = torch.tensor([False, True], device=dice.device)
+    tensors = {name: dice.tensor(length, width, grad=True) for name in ("query", "key", "value")}
+    matrix = length * length * tensors["key"].element_size()
+    return Case({**tensors, "padding": padding}, budget=int(1.6 * matrix))
+
+
+EXERCISE = Exercise(
+    lean_attention,
+    case,
+    hints=[
+        "Softmax saves its result and the last product saves its input. Can they be one tensor?",
+        "Then the padding must be dealt with before softmax. Which score becomes a weight of 0?",
+        "Fill the padded scores with `-torch.inf`. Softmax then makes each row sum to 1 by itself.",
+    ],
+)
