@@ -1,0 +1,33 @@
+from torch import Tensor
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def drop_faint_weights(scores: Tensor, floor: float) -> Tensor:
+    """Return softmax(scores) over the last dimension, with every weight below `floor` set to 0.
+
+    The other weights keep their values, so a row may sum to less than 1.
+    """
+    weights = scores.softmax(dim=-1)
+    weights[weights < floor] = 0
+    return weights
+
+
+def case(dice: Dice) -> Case:
+    choices = dice.size(4, 7)
+    scores = dice.tensor(*dice.cycle([3], [2, 2], []), choices, grad=True)
+    return Case({"scores": scores, "floor": dice.number(0.7, 1.0) / choices})
+
+
+EXERCISE = Exercise(
+    drop_faint_weights,
+    case,
+    hints=[
+        "Softmax works out its slopes from its result. What does the second line do to that "
+        "result?",
+        "You need an operation that chooses between a weight and 0, and returns a new tensor. "
+        "`clamp` is not it: that lifts small values to the floor.",
+        "`torch.where(condition, a, b)` takes `a` where the condition holds and `b` elsewhere.",
+    ],
+    points=1,
+)

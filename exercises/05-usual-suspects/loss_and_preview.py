@@ -1,0 +1,41 @@
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def loss_and_preview(decoder: nn.Module, code: Tensor, image: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean squared error of preds = decoder(code), and a preview for the log.
+
+    The preview is (preds + 1) * 127.5, and has no graph. The caller runs backward later.
+    """
+    preds = decoder(code)
+    loss = F.mse_loss(preds, image)
+    preview = preds.detach()
+    preview += 1
+    preview *= 127.5
+    return loss, preview
+
+
+def case(dice: Dice) -> Case:
+    batch, features, pixels = dice.size(2, 4), dice.size(3, 5), dice.size(4, 8)
+    decoder = dice.module(nn.Sequential(nn.Linear(features, pixels), nn.Tanh()))
+    code, image = dice.tensor(batch, features), dice.tensor(batch, pixels, scale=0.5)
+    return Case({"decoder": decoder, "code": code, "image": image}, caller=loss_only)
+
+
+def loss_only(result: tuple[Tensor, Tensor]) -> Tensor:
+    return result[0]
+
+
+EXERCISE = Exercise(
+    loss_and_preview,
+    case,
+    hints=[
+        "`preview` has no graph. Does it have memory of its own?",
+        "The preview must be separate in two ways: off the graph, and in other memory. The "
+        "starter does one.",
+        "Follow `.detach()` with `.clone()`.",
+    ],
+    points=1,
+)

@@ -1,0 +1,30 @@
+from torch import Tensor, nn
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def rectified_tanh(linear: nn.Module, x: Tensor) -> Tensor:
+    """Return relu(tanh(linear(x))): a gate between 0 and 1 that can close completely."""
+    gate = nn.Sequential(linear, nn.Tanh(), nn.ReLU(inplace=True))
+    return gate(x)
+
+
+def case(dice: Dice) -> Case:
+    features = dice.size(3, 6)
+    linear = dice.module(nn.Linear(features, dice.size(4, 6)))
+    x = dice.tensor_for(linear, dice.size(2, 4), features, grad=True)
+    return Case({"linear": linear, "x": x})
+
+
+EXERCISE = Exercise(
+    rectified_tanh,
+    case,
+    hints=[
+        "An in-place ReLU overwrites its input. Which layer made that input, and does it still "
+        "need it?",
+        "Tanh saves its result. The ReLU must write somewhere else, or come after a layer that "
+        "does not.",
+        "Take `inplace=True` off.",
+    ],
+    points=1,
+)

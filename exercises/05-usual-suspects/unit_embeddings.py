@@ -1,0 +1,30 @@
+from torch import Tensor, nn
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def unit_embeddings(encoder: nn.Module, x: Tensor) -> Tensor:
+    """Return encoder(x) with each row divided by its length, which is not a constant."""
+    z = encoder(x)
+    z /= z.norm(dim=1, keepdim=True)
+    return z
+
+
+def case(dice: Dice) -> Case:
+    features = dice.size(3, 6)
+    layers = nn.Linear(features, dice.size(3, 5)), dice.cycle(nn.Identity(), nn.Tanh())
+    encoder = dice.module(nn.Sequential(*layers))
+    return Case({"encoder": encoder, "x": dice.tensor(dice.size(2, 5), features, grad=True)})
+
+
+EXERCISE = Exercise(
+    unit_embeddings,
+    case,
+    hints=[
+        "Here the saver and the writer are on the same line. Which runs first?",
+        "`norm` saves whatever tensor you give it, a clone included. That tensor must not be the "
+        "one that receives the quotient.",
+        "Divide with `/`, and return the quotient.",
+    ],
+    points=1,
+)
