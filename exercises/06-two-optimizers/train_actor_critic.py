@@ -1,0 +1,70 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def train_actor_critic(
+    actor: nn.Module,
+    critic: nn.Module,
+    actor_optimizer: Optimizer,
+    critic_optimizer: Optimizer,
+    batches: list[tuple[Tensor, Tensor, Tensor]],
+) -> None:
+    """For each batch, step each network once, in either order.
+
+    The critic follows the gradient of critic_loss alone, and the actor that of actor_loss alone.
+    Both gradients are taken at the weights that the two networks had when the batch arrived.
+    Gradients start empty.
+    """
+    for state, action, reward in batches:
+        critic_loss = F.mse_loss(critic(torch.cat([state, action], dim=1)), reward)
+        actor_loss = -critic(torch.cat([state, actor(state)], dim=1)).mean()
+
+        critic_optimizer.zero_grad()
+        critic_loss.backward()
+        critic_optimizer.step()
+
+        actor_optimizer.zero_grad()
+        actor_loss.backward()
+        actor_optimizer.step()
+
+
+def case(dice: Dice) -> Case:
+    senses, controls, hidden = dice.size(2, 4), dice.size(1, 3), dice.size(3, 5)
+    actor = dice.module(nn.Sequential(nn.Linear(senses, controls), nn.Tanh()))
+    critic = dice.module(
+        nn.Sequential(nn.Linear(senses + controls, hidden), nn.Tanh(), nn.Linear(hidden, 1))
+    )
+    rows = dice.size(3, 5)
+    batches = [
+        (dice.tensor(rows, senses), dice.tensor(rows, controls, scale=0.5), dice.tensor(rows, 1))
+        for _ in range(dice.cycle(2, 3, 1))
+    ]
+    return Case(
+        {
+            "actor": actor,
+            "critic": critic,
+            "actor_optimizer": torch.optim.SGD(actor.parameters(), lr=0.2),
+            "critic_optimizer": torch.optim.SGD(critic.parameters(), lr=0.2),
+            "batches": batches,
+        }
+    )
+
+
+EXERCISE = Exercise(
+    train_actor_critic,
+    case,
+    hints=[
+        "This time the graphs are the right ones, and a new forward pass would be wrong. What has "
+        "to wait?",
+        "`actor_loss.backward()` must come before the critic's step. But it also adds to the "
+        "critic's gradients, and the critic must not follow that part.",
+        "Call both backwards, then both steps, and give the actor's backward "
+        "`inputs=list(actor.parameters())`. Or let the actor go first, and clear the critic's "
+        "gradients after it.",
+    ],
+    points=3,
+)
