@@ -1,0 +1,56 @@
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def contrast_and_enqueue(
+    encoder: nn.Module,
+    optimizer: Optimizer,
+    x: Tensor,
+    positives: Tensor,
+    queue: Tensor,
+    oldest: int,
+) -> None:
+    """Take one optimizer step, and put `positives` in the caller's queue, from row `oldest` on.
+
+    The gradient is that of the loss against the queue as it was passed in.
+    `positives` and `queue` are constants.
+    """
+    anchors = encoder(x)
+    match = (anchors * positives).sum(dim=1, keepdim=True)
+    scores = torch.cat([match, anchors @ queue.T], dim=1)
+    loss = -scores.log_softmax(dim=1)[:, 0].mean()
+    queue[oldest : oldest + len(x)] = positives
+
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def case(dice: Dice) -> Case:
+    features, size, rows = dice.size(3, 5), dice.size(3, 4), dice.size(2, 3)
+    encoder = dice.module(nn.Linear(features, size))
+    return Case(
+        {
+            "encoder": encoder,
+            "optimizer": torch.optim.SGD(encoder.parameters(), lr=0.2),
+            "x": dice.tensor(rows, features),
+            "positives": dice.tensor(rows, size, scale=0.5),
+            "queue": dice.tensor(3 * rows, size, scale=0.5),
+            "oldest": rows * dice.cycle(1, 0, 2),
+        }
+    )
+
+
+EXERCISE = Exercise(
+    contrast_and_enqueue,
+    case,
+    hints=[
+        "The queue needs no gradient. Whose gradient needs the queue?",
+        "Backward has to see the same negatives as the loss did. You can give it a copy, or make "
+        "the write wait.",
+        "Move the assignment to the queue below `loss.backward()`.",
+    ],
+)

@@ -1,0 +1,38 @@
+import torch
+from torch import Tensor
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def route_log_prob(scores: Tensor, route: list[int]) -> Tensor:
+    """Return the log-probability of visiting the cities in `route`, in that order.
+
+    `scores` is [steps, cities]. Each step is a softmax over the cities not visited before it.
+    """
+    visited = torch.zeros_like(scores[0], dtype=torch.bool)
+    total = scores.new_zeros(())
+    for step, city in enumerate(route):
+        allowed = scores[step].masked_fill(visited, -torch.inf)
+        total = total + allowed.log_softmax(dim=0)[city]
+        visited[city] = True
+    return total
+
+
+def case(dice: Dice) -> Case:
+    cities = dice.size(3, 6)
+    order = sorted(range(cities), key=lambda _: dice.number(0, 1))
+    route = order[: cities - dice.cycle(1, 0)]
+    return Case({"scores": dice.tensor(len(route), cities, grad=True), "route": route})
+
+
+EXERCISE = Exercise(
+    route_log_prob,
+    case,
+    hints=[
+        "The stale tensor is made of booleans. What does `masked_fill` need in order to block the "
+        "right gradients?",
+        "Each step's backward needs the mask as it was at that step, so the steps cannot share "
+        "one.",
+        "Hand `masked_fill` a clone of `visited`.",
+    ],
+)
