@@ -1,0 +1,44 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def fit_nonnegative(
+    layer: nn.Linear, optimizer: Optimizer, batches: list[tuple[Tensor, Tensor]]
+) -> None:
+    """For each batch, take one step from the current weights, then set negative weights to 0.
+
+    The bias is not limited. Gradients start empty.
+    """
+    for x, target in batches:
+        optimizer.zero_grad()
+        F.mse_loss(layer(x), target).backward()
+        optimizer.step()
+        layer.weight.clamp_(min=0)
+
+
+def case(dice: Dice) -> Case:
+    features, outputs, rows = dice.size(3, 6), dice.size(2, 4), dice.size(3, 5)
+    layer = dice.module(nn.Linear(features, outputs))
+    with torch.no_grad():
+        layer.weight.abs_().mul_(0.05)  # Close to zero, so that a step takes some below it.
+    # Finite differences test cases 0 and 1, by a nudge just after a step. The clamp would undo it.
+    count = dice.cycle(1, 1, 3, 2)
+    batches = [(dice.tensor(rows, features), dice.tensor(rows, outputs)) for _ in range(count)]
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.4)
+    return Case({"layer": layer, "optimizer": optimizer, "batches": batches})
+
+
+EXERCISE = Exercise(
+    fit_nonnegative,
+    case,
+    hints=[
+        "Is the clamp part of the function that you differentiate, or part of the update?",
+        "The write is wanted, and it must land in this very tensor, which the optimizer holds. "
+        "Autograd only needs telling not to record it.",
+        "Put the last line under `with torch.no_grad():`.",
+    ],
+)

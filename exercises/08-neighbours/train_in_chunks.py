@@ -1,0 +1,61 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from grader.authoring import Case, Dice, Exercise
+
+
+def train_in_chunks(
+    cell: nn.Module, optimizer: Optimizer, chunks: list[tuple[Tensor, Tensor]], hidden: Tensor
+) -> None:
+    """Train on one long sequence, with one optimizer step per chunk.
+
+    Each chunk starts from the state in which the last one ended, as computed before that chunk's
+    step, and treats it as a constant. Its gradient is taken at the current weights, and flows back
+    through every time step of the chunk. Gradients start empty.
+    """
+    for inputs, targets in chunks:
+        outputs = []
+        for x in inputs:
+            hidden = cell(x, hidden)
+            outputs.append(hidden)
+        optimizer.zero_grad()
+        F.mse_loss(torch.stack(outputs), targets).backward()
+        optimizer.step()
+
+
+def case(dice: Dice) -> Case:
+    features, size, batch, steps = (
+        dice.size(2, 4),
+        dice.size(3, 5),
+        dice.size(2, 3),
+        dice.size(2, 3),
+    )
+    cell = dice.module(nn.RNNCell(features, size))
+    chunks = [
+        (dice.tensor(steps, batch, features), dice.tensor(steps, batch, size, scale=0.5))
+        for _ in range(dice.size(2, 3))
+    ]
+    return Case(
+        {
+            "cell": cell,
+            "optimizer": torch.optim.SGD(cell.parameters(), lr=0.3),
+            "chunks": chunks,
+            "hidden": dice.tensor(batch, size, scale=0.5),
+        }
+    )
+
+
+EXERCISE = Exercise(
+    train_in_chunks,
+    case,
+    hints=[
+        "The first chunk works. What does the second inherit from it, besides numbers?",
+        "The state's values must cross from chunk to chunk, and its graph must not. Inside a "
+        "chunk, both must.",
+        "Once per chunk, outside the inner loop, replace `hidden` with `hidden.detach()`.",
+    ],
+    points=3,
+    stops_gradient=True,
+)
