@@ -139,7 +139,8 @@ def check(fn: Function, device: str | torch.device | None = None) -> Verdict:
     try:
         if not name or not callable(fn):
             raise UnusableInput(
-                "Give check() the function itself, with no quotes or brackets: `grader.check(my_answer)`."
+                "Give check() the function itself, with no quotes or brackets: "
+                "`grader.check(my_answer)`."
             )
         course, cases = _bound.course, list[CaseId]()
         if _grading() == "autograde" and course.for_credit and (kept := secret.above(Path.cwd())):

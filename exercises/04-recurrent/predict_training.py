@@ -44,6 +44,7 @@ EXERCISE = Quiz(
     hints=[
         "For each loss, put three events in order: its forward pass, the step, its backward pass.",
         "A step is harmless before a forward pass or after its backward. Not between them.",
-        "`clone()` copies a value. It does not copy the graph behind the value, or its saved weights.",
+        "`clone()` copies a value. It does not copy the graph behind the value, or its saved "
+        "weights.",
     ],
 )

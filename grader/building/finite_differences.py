@@ -127,4 +127,7 @@ def disagreements(function: Function, exercise: Exercise, case: CaseId) -> Itera
         if not abs(measured - claimed) <= _TOLERANCE * (
             abs(measured) + 1e-2 * (1 + abs(objective))
         ):
-            yield f"the slope along {point[0]} is {measured:.6g} by finite differences, and {claimed:.6g} by autograd"
+            yield (
+                f"the slope along {point[0]} is {measured:.6g} by finite differences, and "
+                f"{claimed:.6g} by autograd"
+            )

@@ -25,11 +25,10 @@ if not importlib.util.find_spec("grader"):  # On Colab. Nothing else is installe
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", source], check=True)
     importlib.invalidate_caches()"""
 _NOT_INSTALLED = """\
-if not importlib.util.find_spec("grader"):
-    raise ModuleNotFoundError(
-        "Autograd Clinic is not installed here. On your own machine, run `python start.py` in its "
-        "folder. For Colab, run `python start.py workshop DIR` there and upload a notebook from DIR."
-    )"""
+assert importlib.util.find_spec("grader"), (
+    "Start this course with `python start.py`. For Colab, run `python start.py workshop DIR` "
+    "on your own machine, and upload a notebook from DIR."
+)"""
 
 
 def is_ours(course: Course) -> bool:
@@ -84,13 +83,17 @@ def lesson_cells(course: Course, lesson: Lesson, worked: bool = False) -> list[J
     notebook: list[Json] = []
     for position, part in enumerate(_ANSWER_PART.split(lesson.text)):
         tags = {"tags": [cells.ANSWER_TAG]} if position % 2 else {}
+        # Jupytext would make a shell example into a cell that runs.
+        part = re.sub(r"^```(?!python$)\w+$", r"\g<0> .noeval", part, flags=re.MULTILINE)
         for cell in jupytext.reads(
             part.strip("\n"), fmt={"extension": ".md", "split_at_heading": True}
         ).cells:
             if cell.cell_type == "code":
                 notebook += _expand(course, lesson, cell.source, worked, tags)
             elif cell.source.strip():
-                notebook.append(cells.markdown(cell.source.strip(), **tags))
+                notebook.append(
+                    cells.markdown(cell.source.strip().replace(" .noeval\n", "\n"), **tags)
+                )
     if [cells.grade_id(cell) for cell in notebook].count(SETUP) != 1:
         raise UnusableInput(f"{lesson.name}/lesson.md needs one code cell that starts with %setup.")
     repository = links.configured(course)
@@ -143,7 +146,8 @@ def _included(course: Course, helper: str = "", *names: str) -> str:
     }
     if unknown := [name for name in names if name not in definitions]:
         raise UnusableInput(
-            f"%include {helper}: it defines no {unknown[0]}. {courses.suggest(unknown, definitions)}"
+            f"%include {helper}: it defines no {unknown[0]}. "
+            f"{courses.suggest(unknown, definitions)}"
         )
     return "\n\n\n".join(definitions[name] for name in names or definitions)
 

@@ -62,7 +62,10 @@ def _exercise_problems(
         return
     started = _from_notebook(course, name, learner)
     if started.reason != exercise.fails:
-        yield f"the starter should fail as {exercise.fails!r}, but is {started.reason!r}: {started.title}"
+        yield (
+            f"the starter should fail as {exercise.fails!r}, but is {started.reason!r}: "
+            f"{started.title}"
+        )
     if not (solved := _from_notebook(course, name, worked)).passed:
         yield f"the reference fails in the worked notebook: {solved.title}"
     yield from _answer_problems(course, name, exercise, learner)
@@ -85,7 +88,10 @@ def _answer_problems(
     for function, reason in course.labelled(name):
         outcome = verdict.check(course, name, function, "cpu")
         if outcome.reason != reason:
-            yield f"{function.__name__} should be {reason!r}, but is {outcome.reason!r}: {outcome.title}"
+            yield (
+                f"{function.__name__} should be {reason!r}, but is {outcome.reason!r}: "
+                f"{outcome.title}"
+            )
     for case in PUBLIC[:2]:
         if problem := next(finite_differences.disagreements(reference, exercise, case), None):
             yield f"{problem}. If the contract detaches on purpose, set stops_gradient=True."

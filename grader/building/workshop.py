@@ -106,6 +106,7 @@ def _page(course: Course, lessons: Sequence[Lesson], repository: Repository, pre
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f'<title>{title}</title><style>{_CSS}</style><body class="clinic"><h1>{title}</h1>'
-        "<p>Open a lesson in Colab, then choose Runtime &gt; Run all. There is nothing to install.</p>"
+        "<p>Open a lesson in Colab, then choose Runtime &gt; Run all. There is nothing to "
+        "install.</p>"
         f"<main><table>{rows}</table><div>{routes}</div></main></body></html>\n"
     )

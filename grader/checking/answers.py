@@ -126,7 +126,7 @@ class Program:
         answer = self._run(name, seconds)
         *earlier, last = self.definitions(name)
         if earlier and not callable(answer) and not last.is_attempt_at(name):
-            # Scratch work: a later cell that does not parse, or `forecast = model(x)`.
+            # Scratch work: a later cell that does not parse, or one that reuses the name.
             return self.without([last]).load(name, seconds)
         if callable(answer) or isinstance(answer, Observation):
             return answer

@@ -42,7 +42,8 @@ def factor(yours: Array, true: Array) -> float | None:
     ):
         return None
     k = float(mine @ right / (right @ right))
-    return k if k and abs(mine - k * right).max() <= 10 * TOLERANCE * abs(mine).max() else None
+    fits = abs(mine - k * right).max() <= 10 * TOLERANCE * abs(mine).max()
+    return k if k and fits and abs(k - 1) > 0.01 else None
 
 
 def percent(fraction: float) -> str:

@@ -18,7 +18,9 @@ _AFTER = {
     "stale": "Your last check still met an autograd error. Start from the lines that it showed.",
     "error": "Your last check raised an ordinary error. Mend that first.",
     "value": "Your last check gave the wrong values. Read the docstring again.",
-    "input-changed": "Your last check wrote to the caller's tensors. Those are not yours to change.",
+    "input-changed": (
+        "Your last check wrote to the caller's tensors. Those are not yours to change."
+    ),
     "no-gradient": "Your last check ran only because the graph was cut. Put the link back.",
     "gradient": "Your last check ran, with a wrong gradient. The error is hidden, not fixed.",
     "memory": "Your last check had the right gradient, and kept too much for backward.",
@@ -94,7 +96,7 @@ def compare(course: Course, name: str, attempts: Sequence[Function], device: str
         )
     cases = verdict.public_cases(course)
     expected = [verdict.expected(course, name, case) for case in cases]
-    rows, errors = [], {}
+    rows, errors, sizes = [], {}, {}
     for attempt in attempts:
         seen = list(observe(attempt, exercise, cases, "cpu" if device == "meta" else device))
         faults = [
@@ -103,6 +105,8 @@ def compare(course: Course, name: str, attempts: Sequence[Function], device: str
             if (fault := judge.judge(*pair))
         ]
         label = getattr(attempt, "__name__", repr(attempt))
+        if expected[0].budget is not None and not seen[0].error:
+            sizes[label] = seen[0].saved_bytes
         if not faults:
             rows.append([f"`{label}`", "✓ The values and gradients are right."])
             errors[label] = 0.0
@@ -123,6 +127,8 @@ def compare(course: Course, name: str, attempts: Sequence[Function], device: str
                 theme.RED,
             )
         )
+    if sizes and (budget := expected[0].budget):
+        blocks.append(plots.bars(sizes | {"the budget": budget}, "bytes kept for backward", "{:,}"))
     return Card("note", f"Attempts at `{name}`, against the true gradient", blocks)
 
 

@@ -49,10 +49,10 @@ class Dice:
 
     def module(self, module: ModuleT) -> ModuleT:
         """The module, with seeded parameters, on this case's device."""
-        with torch.no_grad():
-            for parameter in module.parameters():
-                fan_in = math.prod(parameter.shape[1:]) if parameter.dim() > 1 else 4
-                parameter.copy_(self._draw(tuple(parameter.shape), fan_in**-0.5))
+        for parameter in module.parameters():
+            fan_in = math.prod(parameter.shape[1:]) if parameter.dim() > 1 else 4
+            # Uncounted, so that pictures show the versions of a model just made.
+            parameter.data.copy_(self._draw(tuple(parameter.shape), fan_in**-0.5))
         return module.to(self.device, self.dtype)
 
     def tensor_for(

@@ -61,7 +61,10 @@ def _faults(seen: Observation, expected: Observation) -> Iterator[Fault]:
     yield from _final_state(seen, expected)
     if expected.budget is not None and seen.saved_bytes > expected.budget:
         sizes = {"yours": seen.saved_bytes, "budget": expected.budget}
-        title = f"The gradient is right, but the graph keeps {seen.saved_bytes:,} bytes; the budget is {expected.budget:,}."
+        title = (
+            f"The gradient is right, but the graph keeps {seen.saved_bytes:,} bytes; the "
+            f"budget is {expected.budget:,}."
+        )
         yield Fault(
             "memory", title, [plots.bars(sizes, "bytes kept for backward", "{:,}"), *_graph(seen)]
         )
@@ -82,6 +85,7 @@ def _raised(seen: Observation) -> Fault:
         return Fault("stale", seen.findings[0].title, _explained(seen.findings[0], seen))
     blocks: list[Block] = [Line("at", place) for place in seen.error_lines]
     if mixes_devices(seen):
+        blocks = [*(Line("made", place) for place in seen.made_on_cpu), *blocks]
         advice = (
             "A tensor made with no `device=`, such as `torch.zeros(n)`, is on the CPU. Give it "
             "`device=x.device`, or use `x.new_zeros(n)` or `torch.zeros_like(x)`."
@@ -111,6 +115,8 @@ def _values(seen: Observation, expected: Observation) -> Iterator[Fault]:
             yield Fault("value", f"{name} has dtype {yours.dtype}, and should have {true.dtype}.")
         elif not close(yours, true):
             yield _wrong_values(f"{name} has the wrong values", yours, true, seen)
+        elif yours.attached and not true.attached:
+            yield Fault("value", f"{name} is still attached to the graph, and should not be.")
 
 
 def _result_name(position: int, expected: Observation) -> str:
@@ -137,10 +143,6 @@ def _detached(seen: Observation, expected: Observation) -> Iterator[Fault]:
         if true.attached and not yours.attached:
             yield Fault(
                 "no-gradient", f"{_result_name(position, expected)} has no graph.", _causes(seen)
-            )
-        elif yours.attached and not true.attached:
-            yield Fault(
-                "value", f"{_result_name(position, expected)} should not require a gradient."
             )
 
 
@@ -190,8 +192,11 @@ def _not_cleared(yours: Update, true: Update, previous: Update) -> bool:
 
 def _final_state(seen: Observation, expected: Observation) -> Iterator[Fault]:
     """What the contract has the answer update must end up as the reference leaves it."""
+    trained = {name for update in expected.updates for name in update.weights}
     for name, true in expected.changes.items():
         yours = seen.changes.get(name)
+        if name in trained and yours and yours.value and not yours.value.attached:
+            yield Fault("no-gradient", f"It leaves `{name}` frozen, so it would never train again.")
         if yours is None:
             yield Fault("value", f"It should update `{name}`, and leaves it as it was.")
         elif yours.value and true.value and not close(yours.value, true.value):

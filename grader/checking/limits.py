@@ -42,7 +42,8 @@ def time_limit(seconds: float) -> Iterator[None]:
             raise KeyboardInterrupt
         if done.is_set():
             return
-        # A bare `except:` catches the first TimeLimit. The next is raised on the handler's own line.
+        # A bare `except:` catches the first TimeLimit. The next is raised on the handler's own
+        # line.
         while frame is not None and frame is not opener:
             if places.owner(frame.f_code.co_filename) is places.Owner.USER:
                 frame.f_trace = on_line
@@ -99,7 +100,7 @@ def contained() -> Iterator[Output]:
         torch.default_generator.manual_seed(0)
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
-        default = torch.get_default_device()
+        default = torch.empty(0).device  # get_default_device() can raise in PyTorch 2.6.
         undo.callback(torch.set_default_device, None if default.type == "cpu" else default)
         torch.set_default_device(None)
         undo.enter_context(torch.inference_mode(False))
@@ -121,7 +122,7 @@ def _full_precision(undo: ExitStack) -> None:
         (each, "allow_tf32", False) for each in (matmul, cudnn)
     ]
     if hasattr(cudnn, "conv"):  # From 2.9, where reading the older switches can raise.
-        switches = [(each, "fp32_precision", "ieee") for each in (matmul, cudnn.conv, cudnn.rnn)]  # type: ignore[attr-defined]
+        switches = [(each, "fp32_precision", "ieee") for each in (matmul, cudnn.conv, cudnn.rnn)]
     for owner, name, value in switches:
         undo.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)

@@ -45,6 +45,7 @@ class Observation:
     error: str = ""
     error_lines: tuple[Place, ...] = ()
     """The learner's own frames, outermost first."""
+    made_on_cpu: tuple[Place, ...] = ()
     findings: tuple[Finding, ...] = ()
     graph: Snapshot | None = None
     returned: str = "None"

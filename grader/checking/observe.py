@@ -1,6 +1,7 @@
 """Run a function on an exercise's cases, and write down what it did. Nothing here judges."""
 
 import inspect
+import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +21,9 @@ from grader.tracing.places import Place
 CaseId = tuple[str, int]
 """A seed, and the case's number under it."""
 
+_FACTORY = re.compile(
+    r"torch\.(zeros|ones|empty|full|arange|linspace|eye|tensor|rand|randn|randint)\("
+)
 CASES = 6
 PUBLIC: tuple[CaseId, ...] = tuple(("public", index) for index in range(CASES))
 TOO_SLOW = "It was stopped after"
@@ -100,6 +104,8 @@ def _observe_case(
         )
         if findings and seen.error and findings[0].error[:60] not in seen.error:
             findings = ()  # The answer caught that error, and then met another.
+        if device != "cpu" and seen.error:
+            seen = replace(seen, made_on_cpu=_made_on_cpu(function))
         own = (each for each in session.writes_of(trace) if _is_answer(each, function))
         graph = session.snapshot_of(trace, trace.findings.index(findings[0]) if findings else None)
         return replace(
@@ -107,7 +113,7 @@ def _observe_case(
             findings=findings,
             graph=graph,
             cuts=tuple(dict.fromkeys([*seen.cuts, *_telling_cuts(trace, graph, function)])),
-            writes=tuple(own),
+            writes=places.one_a_line(own),
             budget=case.budget,
             printed=output.getvalue(),
         )
@@ -200,6 +206,16 @@ def _saved_bytes(outputs: list[Tensor], arguments: Arguments) -> int:
         and (storage := saved.storage()) is not None
     }
     return sum(held.values())
+
+
+def _made_on_cpu(function: Function) -> tuple[Place, ...]:
+    """Lines that seem to make a tensor with no device. This only words a message."""
+    code = getattr(function, "__code__", None)
+    numbers = sorted({line for *_, line in code.co_lines() if line}) if code else []
+    lines = (places.place_at(code.co_filename, line, "") for line in numbers if code)
+    return tuple(
+        each for each in lines if _FACTORY.search(each.source) and "device" not in each.source
+    )
 
 
 def _is_answer(place: Place | None, function: Function) -> bool:

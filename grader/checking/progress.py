@@ -94,7 +94,8 @@ class Progress:
             self._do_without(f"is damaged, and cannot be moved ({error.strerror})")
         else:
             self.notices.append(
-                f"The progress file was damaged, and is kept as {kept.name}. Run your checks again to restore your marks."
+                f"The progress file was damaged, and is kept as {kept.name}. Run your checks "
+                "again to restore your marks."
             )
 
 

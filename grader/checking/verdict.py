@@ -127,7 +127,10 @@ def decide(
     public = [each for each in faults if each[2] in PUBLIC]
     fault, worst, case = min(public or faults, key=lambda each: each[0].rank)
     if not public:
-        title = f"It passes the public cases, but on a hidden one, with other shapes and values, {_HIDDEN[fault.reason]}."
+        title = (
+            "It passes the public cases, but on a hidden one, with other shapes and values, "
+            f"{_HIDDEN[fault.reason]}."
+        )
         return Outcome(name, fault.reason, 0, exercise.points, title)
     twin = None if worst.error else _known_wrong_fix(course, name, fault.reason, worst, case)
     why = prose(inspect.getdoc(twin) or "") if twin else []
@@ -149,14 +152,16 @@ def _praise(course: Course, name: str, seen: Observation) -> list[Block]:
     if seen.findings:
         blocks.append(
             Text(
-                "Take care, though: backward read an overwritten tensor, and only these inputs made that harmless."
+                "Take care, though: backward read an overwritten tensor, and only these "
+                "inputs made that harmless."
             )
         )
         blocks += [Line(caption, place) for caption, place in seen.findings[0].lines]
     elif seen.writes:
         blocks.append(
             Text(
-                "Your fix still writes in place, and that is safe: backward needs nothing that it overwrites."
+                "Your fix still writes in place, and that is safe: backward needs nothing "
+                "that it overwrites."
             )
         )
         blocks += [Line("safe", place) for place in seen.writes[:3]]
@@ -167,7 +172,8 @@ def _praise(course: Course, name: str, seen: Observation) -> list[Block]:
     else:
         blocks.append(
             Text(
-                "Your fix overwrites nothing, so each saved tensor reaches backward as it was saved."
+                "Your fix overwrites nothing, so each saved tensor reaches backward as it "
+                "was saved."
             )
         )
     if seen.budget is not None:

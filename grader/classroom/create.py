@@ -62,7 +62,8 @@ def _copy_exercises(clinic: Path, course: Course, lesson: Lesson) -> None:
         shared = name.count("/") == 1 and name.endswith(".py")
         if shared and (clinic / name).exists() and (clinic / name).read_bytes() != content:
             raise UnusableInput(
-                f"{name} has changed since this classroom's other lessons were made. Make {lesson.name} in a new folder."
+                f"{name} has changed since this classroom's other lessons were made. Make "
+                f"{lesson.name} in a new folder."
             )
     for name, content in contents.items():
         layout.write(clinic / name, content)

@@ -17,7 +17,8 @@ from grader.errors import UnusableInput
 _START = """\
 #!/usr/bin/env bash
 set -euo pipefail
-if [ -d source/grader ]; then root=$PWD; elif [ -d ../source/grader ]; then root=$PWD/..; else root=/autograder; fi
+root=/autograder
+if [ -d source/grader ]; then root=$PWD; elif [ -d ../source/grader ]; then root=$PWD/..; fi
 cd "$root/source"
 """
 _SETUP = (
@@ -25,7 +26,7 @@ _SETUP = (
     + """
 # The system's python3 belongs to Gradescope's harness and may be too old, so it is left alone.
 for python in python3 python3.13 python3.12 python3.11 ""; do
-    [ -n "$python" ] && "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+    "$python" -c 'import ensurepip, tomllib' 2>/dev/null && break  # tomllib came with 3.11
 done
 if [ -z "$python" ]; then
     apt-get update
@@ -100,7 +101,7 @@ def results(root: Path) -> dict[str, Any]:
     with Runner(course, classroom.seed, lesson.exercises, [root / "submission"], 1) as runner:
         observed = marking.observe(runner, mended.code, mended.program, lesson)
     print(runner.describe())
-    tests = [
+    tests: list[dict[str, Any]] = [
         {
             "name": each.exercise,
             "score": each.score,
@@ -121,7 +122,7 @@ def results(root: Path) -> dict[str, Any]:
         "output": note,
         "output_format": "text",
         "tests": tests,
-    }  # type: ignore[misc]
+    }
 
 
 def _submitted(folder: Path, course: Course, lesson: Lesson) -> list[files.Cell]:

@@ -77,7 +77,8 @@ def grade(batch: Batch, jobs: int, advance: Callable[[], None]) -> tuple[int, st
                     threads.submit(marking.observe, runner, mended.code, mended.program, lesson),
                 )
             )
-            # Enough to keep the workers busy past a slow answer, and few enough to keep memory flat.
+            # Enough to keep the workers busy past a slow answer, and few enough to keep memory
+            # flat.
             while running and (len(running) > 16 * jobs or running[0][2].done()):
                 finish_oldest()
         while running:

@@ -48,7 +48,8 @@ class Upload:
             raise UnusableInput(self.problem)
         if self.size > files.MAX_BYTES:
             raise UnusableInput(
-                f"{self.name} is over {files.MAX_BYTES >> 20} MB. Ask for it with its outputs cleared."
+                f"{self.name} is over {files.MAX_BYTES >> 20} MB. Ask for it with its outputs "
+                "cleared."
             )
         try:
             return self.load()
@@ -69,7 +70,8 @@ def uploads(source: Path, assignments: Sequence[str]) -> Iterator[list[Upload]]:
         return
     if not source.exists():
         raise UnusableInput(
-            f"There is no {source}. Give the LMS's zip, or a folder with a subfolder for each student."
+            f"There is no {source}. Give the LMS's zip, or a folder with a subfolder for each "
+            "student."
         )
     try:
         archive = zipfile.ZipFile(source)
@@ -111,7 +113,8 @@ def _zip_entries(source: Path, archive: zipfile.ZipFile) -> list[Entry]:
     members = archive.infolist()
     if len(members) > MAX_FILES or sum(each.file_size for each in members) > MAX_TOTAL_BYTES:
         raise UnusableInput(
-            f"{source} is past the limit of {MAX_FILES:,} files or {MAX_TOTAL_BYTES >> 30} GB unpacked. Grade it in parts."
+            f"{source} is past the limit of {MAX_FILES:,} files or {MAX_TOTAL_BYTES >> 30} GB "
+            "unpacked. Grade it in parts."
         )
     entries: list[Entry] = []
     for member in members:
@@ -122,11 +125,13 @@ def _zip_entries(source: Path, archive: zipfile.ZipFile) -> list[Entry]:
         path = PurePosixPath(name)
         if path.is_absolute() or ".." in path.parts or re.match(r"[A-Za-z]:", name):
             raise UnusableInput(
-                f"{source} has a path that leaves its folder, {name!r}. Download it from the LMS again."
+                f"{source} has a path that leaves its folder, {name!r}. Download it from the "
+                "LMS again."
             )
         if member.file_size > max(files.MAX_BYTES, _MAX_INFLATION * member.compress_size):
             raise UnusableInput(
-                f"{name!r} in {source} is too large: it unpacks to {member.file_size >> 20:,} MB. Take it out of the zip."
+                f"{name!r} in {source} is too large: it unpacks to {member.file_size >> 20:,} "
+                "MB. Take it out of the zip."
             )
         entries.append(
             (path, -1 if name.endswith("/") else member.file_size, partial(archive.read, member))
@@ -148,7 +153,8 @@ def _identify(source: Path, entries: list[Entry], assignments: Sequence[str]) ->
     found = [_upload(*entry) for entry in entries if entry[1] >= 0]
     if not found:
         raise UnusableInput(
-            f"{source} holds no files. Give the LMS's zip, or a folder with a subfolder for each student."
+            f"{source} holds no files. Give the LMS's zip, or a folder with a subfolder for "
+            "each student."
         )
     present = {upload.student.id for upload in found}
     for path, size, load in entries:

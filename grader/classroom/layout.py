@@ -21,7 +21,9 @@ RESULT_FORMAT = 1
 
 @dataclass(frozen=True)
 class Result:
-    """How one student's attempt at one assignment came out. With no marks, it needs the instructor."""
+    """How one student's attempt at one assignment came out. With no marks, it needs the
+    instructor.
+    """
 
     student: Student
     assignment: str
@@ -49,7 +51,8 @@ class Classroom:
             return cells.load(self.notebook("release", assignment).read_bytes())
         except (OSError, ValueError, KeyError):
             raise UnusableInput(
-                f"The released {assignment} is missing or damaged. Run `grader course {self.root} {assignment}`."
+                f"The released {assignment} is missing or damaged. Run `grader course "
+                f"{self.root} {assignment}`."
             ) from None
 
     def result_file(self, assignment: str, student: str) -> Path:
@@ -82,8 +85,9 @@ def _read_result(file: Path) -> Result | None:
                 name: tuple(each) if isinstance(each, list) else each
                 for name, each in fields.items()
             }
-            marks = tuple(Mark(**each) for each in fields["marks"])
-            return Result(**fields | {"student": Student(**fields["student"]), "marks": marks})
+            fields["marks"] = tuple(Mark(**each) for each in fields["marks"])
+            fields["student"] = Student(**fields["student"])
+            return Result(**fields)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
     raise UnusableInput(f"{file} was written by a newer Autograd Clinic. Upgrade it.")

@@ -53,7 +53,8 @@ def load(path: Path, lessons: Sequence[Lesson], column: str | None = None) -> Ro
     if people := [row for row in rows if re.fullmatch(r"\D+\d+", row[0].strip())]:
         return _moodle(path, header, people, lessons)
     raise UnusableInput(
-        f"{path} is neither a Canvas gradebook nor a Moodle grading worksheet. Export one of those as CSV."
+        f"{path} is neither a Canvas gradebook nor a Moodle grading worksheet. Export one of "
+        "those as CSV."
     )
 
 
@@ -74,7 +75,8 @@ def _canvas(
     points = [row for row in rows if row[0].strip() and not row[identity].strip()][:1]
     if not titles or not points:
         raise UnusableInput(
-            f"{path} has no assignment columns or no Points Possible row. Export the gradebook from Canvas again."
+            f"{path} has no assignment columns or no Points Possible row. Export the "
+            "gradebook from Canvas again."
         )
     groups = (
         [(wanted, [wanted], lessons)]
@@ -90,7 +92,8 @@ def _canvas(
         if len(found) != 1:
             listed = ", ".join(repr(header[at]) for at in (found or titles))
             raise UnusableInput(
-                f"{path} has {'several columns' if found else 'no column'} for {label}. Choose with --column, from {listed}."
+                f"{path} has {'several columns' if found else 'no column'} for {label}. "
+                f"Choose with --column, from {listed}."
             )
         columns.append(
             Column(
@@ -120,7 +123,8 @@ def _moodle(
     at = keys.index("maximumgrade") if "maximumgrade" in keys else max(steady, default=0)
     if not at or "scale" in keys:
         raise UnusableInput(
-            f"{path} has no maximum grade. Set the Moodle assignment to be graded in points, and export it again."
+            f"{path} has no maximum grade. Set the Moodle assignment to be graded in points, "
+            "and export it again."
         )
     column = Column(
         keys.index("grade") if "grade" in keys else at - 1,
@@ -133,7 +137,8 @@ def _moodle(
 def _maximum(path: Path, cell: str) -> float:
     if not (value := spreadsheets.number(cell)) or value < 0:
         raise UnusableInput(
-            f"{path} gives {cell!r} as the assignment's maximum. Make it a plain positive number, such as 10."
+            f"{path} gives {cell!r} as the assignment's maximum. Make it a plain positive "
+            "number, such as 10."
         )
     return value
 
@@ -160,7 +165,8 @@ def fill(roster: Roster, standings: Sequence[Standing]) -> Filled:
                     left_out.append(
                         (
                             student,
-                            f"handed in {', '.join(work)}, where {', '.join(column.assignments)} was due",
+                            f"handed in {', '.join(work)}, where "
+                            f"{', '.join(column.assignments)} was due",
                         )
                     )
             elif at is None or (at, column.index) in filled:

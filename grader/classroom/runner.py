@@ -104,7 +104,8 @@ class Runner:
                     f"It was stopped after {self.settings.deadline:g} seconds."
                     if slow
                     else (
-                        "It ended the Python process, as os._exit(), a crash or running out of memory does."
+                        "It ended the Python process, as os._exit(), a crash or running out "
+                        "of memory does."
                     )
                 )
                 found[left[0]] = [Observation(error=why)]
@@ -128,7 +129,8 @@ class Runner:
                 else []
             )
             raise UnusableInput(
-                f"A grading process stopped ({''.join(last) or 'killed'}). Run the command again; with fewer --jobs if memory is short."
+                f"A grading process stopped ({''.join(last) or 'killed'}). Run the command "
+                "again; with fewer --jobs if memory is short."
             )
         with suppress(ValueError, TypeError):
             held = set(json.loads(lines[0]))

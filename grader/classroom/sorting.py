@@ -94,7 +94,8 @@ def _sort(own: list[_File], due: list[str]) -> list[Attempt]:
                     name,
                     None,
                     notes=(
-                        f"{len(distinct)} attempts at one lesson ({names}). Keep one, and grade again.",
+                        f"{len(distinct)} attempts at one lesson ({names}). Keep one, and "
+                        "grade again.",
                     ),
                 )
             )

@@ -39,7 +39,8 @@ def main() -> None:
         status = 2
     except OSError as error:
         say(
-            f"grader: cannot use {error.filename or 'a file'}: {error.strerror or error}. Check the path and its permissions.",
+            f"grader: cannot use {error.filename or 'a file'}: {error.strerror or error}. "
+            "Check the path and its permissions.",
             error=True,
         )
         status = 2

@@ -36,7 +36,8 @@ def build(
     if repo is not None or ref is not None:
         if check or not notebooks.is_ours(loaded):
             raise UnusableInput(
-                "--repo and --ref set where our notebooks install from. For links to your own, use `grader workshop --repo`."
+                "--repo and --ref set where our notebooks install from. For links to your "
+                "own, use `grader workshop --repo`."
             )
         name = loaded.settings.get("repo", "") if repo is None else repo
         if ref and not name:
@@ -51,7 +52,8 @@ def build(
             say(problem, "red")
         if not problems:
             say(
-                f"All is well. Lessons: {len(chosen)}; exercises: {sum(len(each.exercises) for each in chosen)}.",
+                f"All is well. Lessons: {len(chosen)}; exercises: "
+                f"{sum(len(each.exercises) for each in chosen)}.",
                 "green",
             )
         return int(bool(problems))
@@ -86,7 +88,8 @@ def workshop(
     if repository:
         where = workshops.path_in_repository(folder) or "the top folder"
         say(
-            f"The links work once these notebooks are in {where} of {repository.name}, on {repository.ref or 'main'}."
+            f"The links work once these notebooks are in {where} of {repository.name}, on "
+            f"{repository.ref or 'main'}."
         )
     return 0
 

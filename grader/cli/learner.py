@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -88,7 +88,7 @@ def check(files: tuple[Path, ...], as_json: bool, device: str | None, course: Pa
     )
     for path in files:  # Refuse a bad file before spending time on the good ones.
         grade_file.plan(loaded, path)
-    results = []
+    results: list[dict[str, Any]] = []
     for path in files:
         program, names = grade_file.plan(loaded, path)
         if not as_json:
@@ -107,7 +107,7 @@ def check(files: tuple[Path, ...], as_json: bool, device: str | None, course: Pa
         say(
             f"{sum(r['score'] for r in results)} of {sum(r['max_score'] for r in results)} points",
             "bold",
-        )  # type: ignore[misc]
+        )
     return 0 if all(result["passed"] for result in results) else 1
 
 
@@ -153,11 +153,13 @@ def explain(
 
     if not (scripts.find_module(script) if is_module else os.path.exists(script)):
         raise UnusableInput(
-            f"There is no {'module' if is_module else 'script'} {script}. Check its name and your folder."
+            f"There is no {'module' if is_module else 'script'} {script}. Check its name and "
+            "your folder."
         )
     if script.endswith(".ipynb"):
         raise UnusableInput(
-            f"{script} is a notebook. In it, run `%load_ext grader`, then put %%explain atop the cell."
+            f"{script} is a notebook. In it, run `%load_ext grader`, then put %%explain atop "
+            "the cell."
         )
     json_path, graph_path = _output(json_out), _output(graph_out)
     if graph_path and graph_path.suffix.lower() not in Graph.formats:
@@ -212,7 +214,7 @@ def _output(name: str | None) -> Path | None:
 
 
 def _place(place: "Place | None") -> dict[str, object] | None:
-    return place and {"file": place.file, "line": place.line, "op": place.op}  # type: ignore[return-value]
+    return {"file": place.file, "line": place.line, "op": place.op} if place else None
 
 
 COMMANDS = (lab, check, explain)

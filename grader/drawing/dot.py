@@ -4,6 +4,7 @@ The picture is a listing in three columns, so that it is never wider than a page
 in program order, with the leaves that each reads on its left and what it saved on its right.
 """
 
+import math
 import re
 from collections import defaultdict
 from html import escape
@@ -15,6 +16,7 @@ import graphviz
 from grader.drawing import labels, theme
 from grader.drawing.folding import Fold, Plan, focus_of
 from grader.drawing.picture import printable
+from grader.tracing import places
 from grader.tracing.places import Place
 from grader.tracing.snapshot import Kept, Snapshot, Step
 
@@ -67,7 +69,16 @@ def _table(rows: list[str], style: str = 'border="0"', padding: int = 1) -> str:
 
 def _tail(name: str, width: int) -> str:
     """A dotted name keeps its end, which is what tells it from its neighbours."""
-    return name if len(name) <= width else "…" + name[1 - width :]
+    if len(name) <= width:
+        return name
+    end = name[1 - width :]
+    return "…" + (end.partition(".")[2] or end)
+
+
+def _in_library(place: Place | None) -> Place | None:
+    """In someone else's model every node has the same line of the user's, so show the model's."""
+    inside = place and place.inside
+    return inside if inside and places.owner(inside.file) is places.Owner.LIBRARY else None
 
 
 class _Drawing:
@@ -76,30 +87,37 @@ class _Drawing:
         self.focus = focus_of(snapshot)
         self.used: set[str] = set()
         self.blamed: set[object] = set()
+        self.with_writer: set[str] = set()
         self.dot = graphviz.Digraph(
             graph_attr={"bgcolor": theme.PAPER, "nodesep": "0.28", "ranksep": "0.2", "pad": "0.06"},
             node_attr={"shape": "plain", "fontname": "Helvetica", "fontsize": "11"},
             edge_attr={"color": theme.MUTED, "arrowsize": "0.6", "fontname": "Helvetica"},
         )
-        places = [place for i in plan.shown if (place := self.steps[i].place)]
-        self.main_file = places[-1].file if places else ""
-        self.width = 6 * min(max([len(p.source) for p in places] + [26]), _SOURCE_WIDTH) + 8
-        self.sharing: dict[int, list[str]] = defaultdict(list)
+        lines = [place for i in plan.shown if (place := self.steps[i].place)]
+        self.main_file = lines[-1].file if lines else ""
+        lines = [_in_library(place) or place for place in lines]
+        self.width = 6 * min(max([len(p.source) for p in lines] + [26]), _SOURCE_WIDTH) + 8
+        self.sharing: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for i in plan.shown:
             for slot, kept in enumerate(self.kept(i)):
-                self.sharing[kept.block].append(f"s{i}:p{slot}")
+                self.sharing[kept.block].append((i, slot))
         shared = (block for block, ports in self.sharing.items() if len(ports) > 1)
         self.letters = dict(zip(shared, ascii_uppercase, strict=False))
 
     def kept(self, i: int) -> list[Kept]:
         """A faulty tensor goes last in its stack, next to the line that wrote to it."""
-        return sorted(self.steps[i].kept, key=lambda kept: kept.faulty)[-_STACK:]
+        kept = self.steps[i].kept
+        room = _STACK if not self.plan.folds else 2 if i == self.focus else 1
+        chosen = sorted(kept, key=lambda each: (not each.faulty, -math.prod(each.shape or ())))[
+            :room
+        ]
+        return sorted((each for each in kept if each in chosen), key=lambda each: each.faulty)
 
     def where(self, place: Place | None) -> str:
         if place is None:
             return _small("line ?")
         short = place.file == self.main_file and not place.label.startswith("cell ")
-        return _small(f"line {place.line}" if short else _tail(place.label, 26))
+        return _small(f"line {place.line}" if short else place.label.rpartition("/")[2][-26:])
 
     def item(self, kind: str, rows: list[str], port: str = "") -> str:
         self.used.add(kind)
@@ -131,9 +149,10 @@ class _Drawing:
     def op(self, i: int) -> None:
         step, name = self.steps[i], f"n{i}"
         self.used.add("op")
-        rows = [_row(_bold(printable(step.name, 34)), self.where(step.place), self.width)]
-        if step.place:
-            rows.append(_row(_source(step.place)))
+        shown = _in_library(step.place) or step.place
+        rows = [_row(_bold(printable(step.name, 34)), self.where(shown), self.width)]
+        if step.place and shown:
+            rows.append(_row(_source(shown)))
             if step.place.module:
                 rows.append(_row(_small("in " + _tail(step.place.module, 50))))
         line, pen = (theme.INK, "2") if i == self.focus else (theme.RULE, "1")
@@ -170,7 +189,7 @@ class _Drawing:
         shown = self.kept(i)
         items = [self.tensor(kept, f"p{slot}") for slot, kept in enumerate(shown)]
         if more := len(self.steps[i].kept) - len(shown):
-            items.insert(0, f"<tr><td>{_small(f'{more} more, and')}</td></tr>")
+            items.insert(0, f"<tr><td>{_small(f'{more} more not shown')}</td></tr>")
         self.stack(f"s{i}", items, "right")
         self.beside(f"n{i}", f"s{i}")
         colour = theme.RED if shown[-1].faulty else theme.BLUE
@@ -194,8 +213,8 @@ class _Drawing:
         """Boxes for the lines that spoilt step i's tensors. Each line gets one box in all."""
         step = self.steps[i]
         faulty = [kept for kept in step.kept if kept.faulty]
-        places = [write.place for kept in faulty for write in kept.writes] or [None] * bool(faulty)
-        culprits = [("WRITTEN HERE" if place else "WRITTEN", place) for place in places]
+        written = [write.place for kept in faulty for write in kept.writes] or [None] * bool(faulty)
+        culprits = [("WRITTEN HERE" if place else "WRITTEN", place) for place in written]
         if i == self.focus and step.freed_by and not faulty:
             culprits = [("FREED HERE", step.freed_by.place)]
         rows = []
@@ -205,8 +224,8 @@ class _Drawing:
                 self.blamed.add(key)
                 rows.append(_row(_bold(title, theme.RED), self.where(place)))
                 rows += [_row(_source(place, 34))] if place else []
-                if place and place.inside and not place.inside.label.startswith("torch/"):
-                    rows.append(_row(_small("via " + printable(place.inside.source, 36))))
+                if inside := _in_library(place):
+                    rows.append(_row(_small("via " + printable(inside.source, 36))))
                 rows += (
                     [_row(_small("in " + _tail(place.module, 36)))]
                     if place and place.module
@@ -240,17 +259,18 @@ class _Drawing:
             self.dot.edge(upper, lower, style=style, weight="100", minlen=str(1 + (upper in gaps)))
         for upper, lower in sorted(arrows - set(pairwise(order))):
             self.dot.edge(upper, lower, weight="0")
-        for block in self.letters:
-            for upper, lower in pairwise(self.sharing[block]):
-                near = order.index("n" + lower[1:].split(":")[0]) - order.index(
-                    "n" + upper[1:].split(":")[0]
-                )
-                if 0 < near <= 2:
-                    self.dot.edge(
-                        f"{upper}:e", f"{lower}:e", color=theme.BLUE, dir="none", constraint="false"
-                    )
+        self.same_memory(order)
         if self.snapshot.refused:
             self.refusal(self.snapshot.refused, order)
+
+    def same_memory(self, order: list[str]) -> None:
+        """Join close neighbours. Further apart, or round a writer's box, the letter must do."""
+        for block in self.letters:
+            for (i, upper), (j, lower) in pairwise(self.sharing[block]):
+                between = order[order.index(f"n{i}") : order.index(f"n{j}")]
+                if 0 < len(between) <= 2 and not self.with_writer & set(between):
+                    style = {"color": theme.BLUE, "dir": "none", "constraint": "false"}
+                    self.dot.edge(f"s{i}:p{upper}:e", f"s{j}:p{lower}:e", **style)
 
     def arrows(self, name: dict[int, str]) -> set[tuple[str, str]]:
         sources: dict[str, set[str]] = defaultdict(set)
@@ -273,6 +293,7 @@ class _Drawing:
         following = dict(pairwise(order))
         for i in sorted(self.plan.shown, key=lambda i: (i != self.focus, -i)):
             if rows := self.blame(i):
+                self.with_writer.add(f"n{i}")
                 self.box(f"w{i}", rows, "right", color=theme.RED, penwidth="1.5")
                 target = f"s{i}" if self.steps[i].kept else f"n{i}"
                 self.dot.edge(
@@ -301,7 +322,7 @@ class _Drawing:
             for kind, (text, colour, fill, _) in _KINDS.items()
             if kind in self.used
         )
-        if not keys:
+        if not self.used - {"op"} and not labels.has_unknowns(self.snapshot):
             return
         notes = ["Forward runs down the arrows, and backward runs up."]
         notes[0] += " One letter marks one memory." if self.letters else ""

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby, pairwise, repeat
 from os.path import commonprefix
 
 from grader.tracing.snapshot import Snapshot, Step
 
 FOLD_ABOVE = 40
 _FEW = 8
-_NEIGHBOURS = 1
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,9 @@ class Plan:
     shown: tuple[int, ...]
     """Steps with a row of their own."""
     beside: frozenset[int]
-    """Leaves, and the transposes of leaves that Linear makes: drawn beside each step that reads them."""
+    """Leaves, and the transposes of leaves that Linear makes: drawn beside each step that reads
+    them.
+    """
     folds: tuple[Fold, ...] = ()
 
 
@@ -45,20 +46,24 @@ def plan(snapshot: Snapshot) -> Plan:
     }
     beside = frozenset(leaves | {i for i in transposes if steps[i].inputs})
     ops = [i for i in range(len(steps)) if i not in beside]
-    if len(steps) <= FOLD_ABOVE or len(ops) <= _FEW:
-        return Plan(tuple(ops), beside)
     focus = focus_of(snapshot)
+    # With a fault to find, the saved tensors count as clutter too.
+    boxes = len(steps) + (0 if focus is None else sum(len(step.kept) for step in steps))
+    if boxes <= FOLD_ABOVE or len(ops) <= _FEW:
+        return Plan(tuple(ops), beside)
     shown = {ops[-1]}
     if focus is not None:
-        at = ops.index(focus)
-        shown |= set(ops[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS + 1])
+        later = ops[ops.index(focus) + 1 :]
         writers = {w.place for kept in steps[focus].kept for w in kept.writes if w.place}
-        shown |= set([i for i in ops[at:] if steps[i].place in writers][:1])
+        shown |= {focus, *sorted(set(steps[focus].inputs) - beside)[-1:]}
+        shown |= set([i for i in later if focus in steps[i].inputs][:1])
+        shown |= set([i for i in later if steps[i].place in writers][:1])
     elif snapshot.refused or not any(step.place and step.place.module for step in steps):
         shown |= set(ops[:2] + ops[-5:])
     runs = [list(run) for kept, run in groupby(ops, shown.__contains__) if not kept]
-    budget = 2 if len(shown) > 1 else 9
-    folds = [fold for run in runs for fold in _by_module(steps, run, budget)]
+    # What leads up to a fault gets two folds; a healthy model gets a tour.
+    budgets = chain([2 if len(shown) > 1 else 9], repeat(1))
+    folds = [fold for run in runs for fold in _by_module(steps, run, next(budgets))]
     return Plan(tuple(sorted(shown)), beside, tuple(folds))
 
 
@@ -76,13 +81,31 @@ def _by_module(steps: Sequence[Step], run: list[int], budget: int) -> list[Fold]
     }
     # The latest of equal seams is the nearest to the fault or the loss.
     seams = sorted(sorted(shared, key=lambda at: (shared[at], -at))[: budget - 1])
-    folds = []
-    for start, end in zip([0, *seams], [*seams, len(run)], strict=True):
-        first, last = paths[start], paths[end - 1]
-        common = list(commonprefix(paths[start:end]))
-        depth = len(common) + 1 + (len(common) + 1 < len(last) and last[len(common) + 1].isdigit())
-        label = ".".join(common)
-        if first[:depth] != last[:depth] and first != [""] and last != [""]:
-            label = ".".join(first[:depth]) + " … " + ".".join(last[len(common) : depth])
-        folds.append(Fold(tuple(run[start:end]), label))
-    return folds
+    spans = pairwise([0, *seams, len(run)])
+    return [
+        Fold(tuple(run[a:b]), _label(steps, [path for path in paths[a:b] if path != [""]]))
+        for a, b in spans
+    ]
+
+
+def _label(steps: Sequence[Step], paths: list[list[str]]) -> str:
+    """A module's path if the fold holds all of it; otherwise from which child to which."""
+    if not paths:
+        return ""
+    common = list(commonprefix(paths))
+    whole = ".".join(common)
+    first, last = (_child(path, len(common)) for path in (paths[0], paths[-1]))
+    under = (
+        s
+        for s in steps
+        if s.place and s.name != "TBackward0" and f"{s.place.module}.".startswith(f"{whole}.")
+    )
+    if first == last or (whole and sum(1 for _ in under) <= len(paths)):
+        return whole
+    start = len(common) - (bool(common) and last[-1].isdigit() and len(last) == len(common) + 1)
+    return f"{'.'.join(first)} … {'.'.join(last[start:])}"
+
+
+def _child(path: list[str], depth: int) -> list[str]:
+    """One level below `depth`, and its index too if it is a list of layers."""
+    return path[: depth + 1 + "".join(path[depth + 1 : depth + 2]).isdigit()]

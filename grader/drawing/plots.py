@@ -72,12 +72,12 @@ def gradients(pairs: Mapping[str, tuple[Sequence[float], Sequence[float]]]) -> P
         ):
             step = max(len(true) // _MAX_POINTS, 1)
             ends = [min(true), max(true)]
-            axes.plot(ends, ends, color=theme.GREEN, label="right")
-            axes.plot(true[::step], yours[::step], "o", color=theme.RED, ms=3.5, label="yours")
+            axes.plot(ends, ends, color=theme.GREEN)
+            axes.plot(true[::step], yours[::step], "o", color=theme.RED, ms=3.5)
             axes.set(title=printable(name, 30), xlabel="true gradient")
             axes.locator_params(nbins=3)
         figure.axes[0].set_ylabel("your gradient")
-        figure.axes[0].legend(handlelength=1, borderaxespad=0, loc="upper left")
+        figure.axes[0].set_xlabel("true gradient (right = on the line)")
 
     text = f"Your gradient against the true one, for {', '.join(pairs)}."
     return Plot(text, (0.6 + 2.5 * len(pairs), 2.3), draw)

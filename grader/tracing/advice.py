@@ -5,14 +5,17 @@ import re
 import torch
 
 from grader.tracing import snapshot
-from grader.tracing.findings import Finding
+from grader.tracing.findings import Finding, Kind
+from grader.tracing.places import one_a_line
 from grader.tracing.records import Op, Pass, Saved, Write
 
 _MAX_LINES = 4
 
 # By the node's name, up to "Backward".
 _RESULT_NEEDED = {
-    "Relu": "ReLU's slope is 1 where its result is positive and 0 elsewhere, so it keeps its result.",
+    "Relu": (
+        "ReLU's slope is 1 where its result is positive and 0 elsewhere, so it keeps its result."
+    ),
     "Tanh": "The slope of y = tanh(x) is 1 - y², so tanh keeps its result, y.",
     "Sigmoid": "The slope of y = sigmoid(x) is y(1 - y), so sigmoid keeps its result, y.",
     "Exp": "The slope of y = exp(x) is y itself, so exp keeps its result.",
@@ -56,7 +59,8 @@ _STEP = (
 # By manner of write: (how it happened, the fix).
 _MANNERS = {
     "optimizer": (
-        "`optimizer.step()` updates the weights in place, and this graph was built on the old ones.",
+        "`optimizer.step()` updates the weights in place, and this graph was built on the "
+        "old ones.",
         _STEP,
     ),
     "fused": (
@@ -66,6 +70,10 @@ _MANNERS = {
     "zero_grad": (
         "`zero_grad(set_to_none=False)` fills each `.grad` with zeros in place.",
         "Keep `p.grad.clone()` instead of `p.grad`, or let `zero_grad()` set gradients to None.",
+    ),
+    "accumulate": (
+        "Backward adds to each existing `.grad` in place.",
+        "Keep `p.grad.clone()` instead of `p.grad`, or call `zero_grad()` first.",
     ),
     "load_state_dict": (
         "`load_state_dict` copies into the existing weights.",
@@ -89,7 +97,7 @@ _MANNERS = {
         "Do the lookup first, or use `weight.clone()` in the earlier line.",
     ),
     "rebind": (
-        "Assigning to `.data` swaps the tensor's contents without counting a write.",
+        "`p.data = ...` and `set_` put other values in the place of those that were saved.",
         "Swap after backward, or restore the old values before it.",
     ),
     "numpy": (
@@ -132,9 +140,13 @@ _ROUTE_FIXES = {
     "thread": "Give that thread a tensor of its own, or let it write only after backward.",
 }
 _UNCHECKED = {
-    "hooks": "Saved-tensor hooks, which checkpointing and offloading use, turn the version check off.",
+    "hooks": (
+        "Saved-tensor hooks, which checkpointing and offloading use, turn the version check off."
+    ),
     "ctx": "A tensor stored on `ctx` is never checked; one given to `ctx.save_for_backward` is.",
-    "replay": "A checkpoint runs its forward pass again in backward, with the weights as they are then.",
+    "replay": (
+        "A checkpoint runs its forward pass again in backward, with the weights as they are then."
+    ),
 }
 _UNSEEN_WRITE = (
     "The write happened out of sight: before tracing began, in compiled or C++ code, or on a "
@@ -162,16 +174,21 @@ def overwritten(op: Op, saved: Saved, error: str) -> Finding:
     else:
         shared = "Something outside PyTorch shares this memory, such as a NumPy array."
         notes.append(("How it changed", shared if silent else _UNSEEN_WRITE))
-        notes.append(("Fix", "Trace the whole step, from the forward pass to backward."))
+        fix = (
+            "Give PyTorch a copy: `torch.tensor(array)`."
+            if silent
+            else "Trace the whole step, from the forward pass to backward."
+        )
+        notes.append(("Fix", fix))
     if silent and saved.keeper in _UNCHECKED:
         notes.insert(2, ("Why no error", _UNCHECKED[saved.keeper]))
     if writes:
         notes.append(("Not a fix", _no_fix(writes[0], silent)))
-    written = tuple(dict.fromkeys(write.place for write in writes if write.place))
+    written = one_a_line(write.place for write in writes if write.place)
     lines = [("saved", op.place)] if op.place else []
     lines += [("written", place) for place in written[:_MAX_LINES]]
-    kind = "silent" if silent else "stale"
-    return Finding(kind, op.place, written, title, tuple(lines), tuple(notes), error)  # type: ignore[arg-type]
+    kind: Kind = "silent" if silent else "stale"
+    return Finding(kind, op.place, written, title, tuple(lines), tuple(notes), error)
 
 
 def stale_unseen(error: str) -> Finding:
@@ -221,7 +238,7 @@ def _why(op: Op, saved: Saved) -> str:
         stem = op.place.op.strip("_").title().replace("_", "")
     role = snapshot.role_of(saved)
     if role in ("mask", "index", "indices", "target") and stem != "MseLoss":
-        values = saved.layout and getattr(torch, saved.layout.dtype).is_floating_point
+        values = saved.layout and getattr(torch, saved.layout[3]).is_floating_point
         return f"Its derivative is computed from its {role}." if values else _POSITIONS
     table = _RESULT_NEEDED if saved.is_result else _INPUT_NEEDED
     what = "result" if saved.is_result else "input"

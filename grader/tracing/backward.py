@@ -1,6 +1,7 @@
 """The backward half of the tracer: check what a backward pass reads, and explain its failure."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -10,7 +11,7 @@ from grader.tracing.findings import Finding
 from grader.tracing.internals import Node
 from grader.tracing.log import Log
 from grader.tracing.places import Place
-from grader.tracing.records import Op, Pass, Saved
+from grader.tracing.records import Op, Pass, Saved, Write
 
 # Nodes that save both of these slots even when the one gradient that needs a slot is not asked
 # for: {slot: which input's gradient reads it}. No input, None, means that nothing reads it.
@@ -40,22 +41,30 @@ class Audit:
     ) -> None:
         self.logs = logs
         self.event = Pass(records.tick(), place)
-        starts = [node for node in map(_node_of, roots) if node is not None]
-        self.graph = nodes.walk(starts)
-        self.roots = tuple(op for op in map(nodes.op_of, starts) if op)
-        self.runs, self.wanted = _what_runs(self.graph, self.roots, inputs)
+        self._starts = [node for node in map(_node_of, roots) if node is not None]
+        nodes.adopt(self._starts, None)
+        self.roots = tuple(op for op in map(nodes.op_of, self._starts) if op)
+        self.runs = self.wanted = ops = snapshot.behind(self.roots)
+        if inputs:
+            self.runs, self.wanted = _what_runs(self.graph, self.roots, inputs)
         self.silent: list[Saved] = []
-        name_leaves(self.graph)
+        name_leaves(ops)
+        self._savers = [op for op in self.runs if op.saved]
         for log in logs:
             log.passes.append(self.event)
             log.pass_count += 1
             log.last_roots = self.roots or log.last_roots
-            if any(op.place is None and op.saved for op in self.runs):
+        for op in self._savers:
+            for log in logs if op.place is None else ():
                 log.unseen("nodes")
-        for op in self.runs:
             for saved in op.saved:
                 if saved.fingerprint is not None and saved.keeper != "hooks" and not saved.freed:
                     self._compare(op, saved)
+
+    @cached_property
+    def graph(self) -> dict[Op, Node]:
+        """The real nodes. A healthy pass gets by on our own records, which are quicker to walk."""
+        return nodes.walk(self._starts)
 
     def _compare(self, op: Op, saved: Saved) -> None:
         node = self.graph[op]
@@ -96,7 +105,7 @@ class Audit:
             self._report_stale(newest_first, text)
         elif internals.is_freed_error(text):
             self._report(advice.freed(twice, self.event, text), twice)
-        silent = set(self.silent)
+        silent = {saved for saved in self.silent if saved.state == "silent"}
         self._report_each([(op, s) for op in newest_first for s in op.saved if s in silent], "")
 
     def _release(self, failed: bool) -> None:
@@ -114,6 +123,16 @@ class Audit:
 
     def _report_stale(self, ops: list[Op], error: str) -> None:
         stale = [(op, saved, text) for op in ops for saved, text in refresh(op, self.graph[op])]
+        if not stale:  # A checkpoint keeps its arguments outside the graph, and checks those.
+            stale = [
+                (op, s, "")
+                for op in ops
+                for s in op.saved
+                if s in self.silent and s.keeper == "replay"
+            ]
+        for _, saved, _ in stale:
+            saved.state = "stale"
+            self._blame_accumulation(saved)
         shape, version, now = internals.read_stale_error(error)
         stale.sort(
             key=lambda each: (
@@ -127,9 +146,25 @@ class Audit:
             # A nested backward pass has already explained its own failure.
             self._report(advice.stale_unseen(error), None)
 
+    def _blame_accumulation(self, saved: Saved) -> None:
+        """Backward adds to each `.grad` from C++, unseen. So if this is one, it was the last pass."""
+        passes = (
+            [each for each in self.logs[0].passes if each.time > saved.time] if self.logs else []
+        )
+        if not passes or not saved.memory or saved.writes():
+            return
+        tensors = [tensor for _, tensor in names.named_tensors(places.user_frames())]
+        grads = (
+            each.grad
+            for each in tensors
+            if internals.is_leaf(each) and internals.base(each) is each
+        )
+        if any(grad is not None and records.known_memory(grad) is saved.memory for grad in grads):
+            saved.memory.log(Write(passes[0].time, passes[0].place, "accumulate", "", saved.now))
+
     def _report_each(self, faults: list[tuple[Op, Saved]], error: str) -> None:
         """One finding for each set of writing lines: a step that spoils fifty weights is one."""
-        blamed: set[tuple[str, int] | None] = set()
+        blamed: set[object] = set()
         for op, saved in faults:
             writes = snapshot.culprits(saved)
             lines = {w.place and (w.place.file, w.place.line) for w in writes} or {None}
@@ -156,7 +191,7 @@ def refresh(op: Op, node: Node) -> list[tuple[Saved, str]]:
         # A list of tensors is read as one, so its error does not say which of them is stale.
         slot = slots.get(saved.slot) or slots.get(saved.slot.partition("[")[0])
         if saved.keeper == "sealed":
-            saved.now = saved.memory and saved.memory.version_after(saved.time)
+            saved.now = saved.memory.version_after(saved.time) if saved.memory else None
             if saved.now is not None:
                 stale.append((saved, ""))
         elif saved.keeper != "node" or slot is None:
@@ -167,7 +202,7 @@ def refresh(op: Op, node: Node) -> list[tuple[Saved, str]]:
             saved.now = saved.version
         elif slot.state == "stale":
             shape, version, now = internals.read_stale_error(slot.error)
-            counted = saved.memory and saved.memory.version_after(saved.time)
+            counted = saved.memory.version_after(saved.time) if saved.memory else None
             if slot.name == saved.slot or (shape, version) == (saved.shape, saved.version):
                 saved.now = counted if now is None else now
                 stale.append((saved, slot.error))
@@ -204,16 +239,15 @@ def _node_of(root: Any) -> Node:
 
 def _what_runs(
     graph: dict[Op, Node], roots: Sequence[Op], inputs: Sequence[Any]
-) -> tuple[Iterable[Op], dict[Op, Node] | set[Op]]:
-    """The ops that backward will run, and those it will send a gradient to."""
-    if not inputs:
-        return graph, graph
+) -> tuple[set[Op], set[Op]]:
+    """The ops that backward will run to reach `inputs`, and those it will send a gradient to."""
     ends = {nodes.op_of(node) for node in map(_node_of, inputs) if node is not None}
     leaves = {id(each) for each in inputs}
-    wanted, runs = set(), []
+    wanted: set[Op] = set()
+    runs: set[Op] = set()
     for op in snapshot.in_order(roots):
         if any(each in wanted for each in op.inputs):
-            runs.append(op)
+            runs.add(op)
             wanted.add(op)
         elif op in ends or (op.leaf and id(getattr(graph[op], "variable", None)) in leaves):
             wanted.add(op)

@@ -30,6 +30,11 @@ CUTS = {
 UNCOUNTED = frozenset({"fused", "statistics", "rebind", "collective"})
 """Manners of writing that leave the version counter alone."""
 
+BY_HAND = frozenset({"op", "index", "flag", "out", "reshape", "rebind"})
+"""Manners in which the line itself asks for the write."""
+
+# isinstance(x, Tensor) is slow when the answer is no.
+_PLAIN = frozenset({int, float, bool, str, type(None), slice})
 _NOT_WRITES = frozenset({"requires_grad_", "detach_", "share_memory_", "rename_"})
 _RESHAPES = frozenset(
     "squeeze_ unsqueeze_ transpose_ t_ swapaxes_ swapdims_ as_strided_ resize_ resize_as_".split()  # noqa: SIM905
@@ -41,6 +46,7 @@ _OPERATORS = frozenset(
 _SPECIAL = {
     "__setitem__": "index",
     "data=": "rebind",
+    "set_": "rebind",
     "batch_norm": "statistics",
     "native_batch_norm": "statistics",
     "instance_norm": "statistics",
@@ -65,9 +71,11 @@ def name_of(func: Any) -> str:
 def tensors(values: Iterable[Any]) -> list[Tensor]:
     found = []
     for value in values:
+        if type(value) in _PLAIN:
+            continue
         if isinstance(value, Tensor):
             found.append(value)
-        elif isinstance(value, list | tuple) and value:
+        elif isinstance(value, (list, tuple)) and value:
             # Data on its way into torch.tensor() can be millions of numbers.
             plain_data = len(value) > 16 and isinstance(value[0], int | float)
             found += [] if plain_data else tensors(value)
@@ -79,7 +87,7 @@ def _manner(name: str) -> str:
     if name in _RESHAPES:
         return "reshape"
     if name in _OPERATORS or (name[-1:] == "_" and name[-2:] != "__" and name not in _NOT_WRITES):
-        return "fused" if name.startswith("_fused_") else "op"
+        return "fused" if name.startswith("_fused_") else _SPECIAL.get(name, "op")
     return _SPECIAL.get(name, "")
 
 

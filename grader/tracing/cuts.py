@@ -26,8 +26,8 @@ class Cuts:
         """Look at a call that made no node. Return the cut, if this call is one."""
         how = calls.CUTS.get(name, "")
         attached = name == "detach_" or any(tensor.requires_grad for tensor in inputs)
-        marked = self._marks and next((t for t in inputs if id(t) in self._marks), None)
-        if not how and isinstance(marked, Tensor):
+        marked = next((tensor for tensor in inputs if id(tensor) in self._marks), None)
+        if not how and marked is not None:
             if not name.endswith("_like") and not name.startswith("new_"):
                 self._inherit(marked, outputs)
             return None
@@ -40,9 +40,9 @@ class Cuts:
         if attached:
             place, agent = places.locate(name)
             cut = None if agent else Cut(place, how)
-        earlier = self.cut_of(marked) if isinstance(marked, Tensor) else None
+        earlier = self.cut_of(marked) if marked is not None else None
         alias = how if how in ("data", "detach") else ""
-        if isinstance(marked, Tensor) and self.alias_of(marked) == "data" and alias:
+        if marked is not None and self.alias_of(marked) == "data" and alias:
             alias = "data"
         if cut or earlier or alias == "data":
             for output in outputs:
@@ -61,7 +61,11 @@ class Cuts:
         """The cuts behind the inputs of a new node."""
         if not self._marks:
             return ()
-        found = (self.cut_of(tensor) for tensor in inputs if id(tensor) in self._marks)
+        found = (
+            self.cut_of(tensor)
+            for tensor in inputs
+            if id(tensor) in self._marks and internals.is_leaf(tensor)
+        )
         return tuple(dict.fromkeys(cut for cut in found if cut))
 
     def clear(self) -> None:

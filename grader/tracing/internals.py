@@ -19,6 +19,7 @@ Node = Any  # Backward nodes share no useful base class.
 
 # The tracer's own look at a tensor must not come back to it, nor reach a tensor subclass.
 unobserved = torch._C.DisableTorchFunction
+is_observed = torch._C._is_torch_function_mode_enabled
 
 # Autograd numbers nodes as it makes them, so the counter tells which nodes a call made.
 next_node_number = torch._C._autograd._get_sequence_nr
@@ -26,9 +27,21 @@ next_node_number = torch._C._autograd._get_sequence_nr
 # Places that a TorchFunctionMode does not see, as (owner, attribute).
 ENGINE = (torch.autograd, "_engine_run_backward")  # backward() and grad(), arguments normalised
 PUSH_HOOKS = (torch._C._autograd, "_push_saved_tensors_default_hooks")  # every hook context
+POP_HOOKS = (torch._C._autograd, "_pop_saved_tensors_default_hooks")
 BUFFER_SYNC = (torch.distributed, "_broadcast_coalesced")  # DDP overwrites buffers from C++
+# Each built-in optimizer gathers its tensors in one method and updates them in one function.
+# Watching those as two calls, and not as hundreds, is most of what makes tracing cheap.
+_OPTIMIZERS = ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "Adadelta", "RMSprop", "NAdam", "RAdam")
+UPDATES = [(sys.modules[f"torch.optim.{name.lower()}"], name.lower()) for name in _OPTIMIZERS]
+GATHERS = [
+    (each, "_init_group")
+    for name in _OPTIMIZERS
+    if "_init_group" in vars(each := getattr(torch.optim, name))
+]
 # Function.apply reaches this class by super(), even through `f = Swish.apply` bound earlier.
 FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
+
+_CUSTOM_NODE = torch.autograd.function.BackwardCFunction
 
 # The frame whose `self` is the module being called.
 MODULE_CALL = torch.nn.Module._call_impl.__code__
@@ -62,6 +75,11 @@ def base(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+def is_leaf(tensor: Tensor) -> bool:
+    """Whether it is a leaf or a view of one. Tensor.is_leaf would rebuild a written view's node."""
+    return base(tensor).is_leaf
+
+
 def unwrapped(tensor: Tensor) -> Tensor:
     """Under torch.func, memory belongs to the tensor inside the wrappers."""
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
@@ -72,9 +90,10 @@ def unwrapped(tensor: Tensor) -> Tensor:
 def storage(tensor: Tensor) -> torch.UntypedStorage | None:
     """The tensor's memory; None for sparse and other tensors that have no single block."""
     try:
-        return unwrapped(tensor).untyped_storage()
+        return tensor.untyped_storage()
     except RuntimeError:
-        return None
+        inner = unwrapped(tensor)
+        return None if inner is tensor else storage(inner)
 
 
 @contextmanager
@@ -96,13 +115,13 @@ def _slot_names(node_type: type) -> tuple[str, ...]:
 
 
 def is_custom(node: Node) -> bool:
-    return isinstance(node, torch.autograd.function.BackwardCFunction)
+    return isinstance(node, _CUSTOM_NODE)
 
 
 def slots(node: Node) -> Iterator[Slot]:
     """What the node saved. `_saved_*` is the only reader, and it applies the version check."""
     custom = is_custom(node)
-    for name in _slot_names(type(node)):
+    for name in _slot_names(node.__class__):
         try:
             raw = getattr(node, "_raw_saved_" + name)
             raws = raw if isinstance(raw, tuple) else (raw,)
@@ -122,7 +141,35 @@ def slots(node: Node) -> Iterator[Slot]:
         yield from _held(name, value, checked=True)
     if custom:
         for name, value in vars(node).items():
+            if name in ("fwd_cpu_state", "fwd_device_states"):
+                continue  # A reentrant checkpoint's copy of the random state.
             yield from _held("ctx." + name, value, checked=False)
+
+
+def fresh_tensors(node: Node) -> list[tuple[str, Tensor]] | None:
+    """A quick `slots` for a node just made without hooks. None if it needs the full treatment."""
+    found = []
+    try:
+        for name, attribute in _readers(node.__class__):
+            value = getattr(node, attribute)
+            if isinstance(value, Tensor):
+                found.append((name, value))
+            elif value is not None:
+                return None
+    except (RuntimeError, AttributeError):
+        return None
+    return found
+
+
+@cache
+def _readers(node_type: type) -> tuple[tuple[str, str], ...]:
+    return tuple((name, "_saved_" + name) for name in _slot_names(node_type))
+
+
+def open_hooks() -> tuple[Any, Any] | None:
+    """The saved-tensor hooks in force. PyTorch 2.6 does not say."""
+    top = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+    return top(True) if top else None
 
 
 def _held(name: str, value: object, checked: bool) -> Iterator[Slot]:

@@ -35,8 +35,7 @@ def module_path(outermost: FrameType, innermost: FrameType) -> str:
     """The path of the running module, given the frames of the first and last module calls."""
     root, module = outermost.f_locals["self"], innermost.f_locals["self"]
     known = _roots.get(id(root)) or _remember(root, outermost)
-    path = known.paths.get(id(module))
-    return type(module).__name__ if path is None else _join(known.name, path)
+    return known.paths.get(id(module)) or type(module).__name__
 
 
 def _remember(root: nn.Module, call: FrameType) -> _Root:
@@ -44,10 +43,11 @@ def _remember(root: nn.Module, call: FrameType) -> _Root:
     scope = {**caller.f_globals, **variables(caller)} if caller else {}
     held_as = (name for name, value in scope.items() if value is root and name[0] != "_")
     key = id(root)
+    name = next(held_as, type(root).__name__)
     _roots[key] = _Root(
         weakref.ref(root, lambda _, roots=_roots: roots.pop(key, None)),  # type: ignore[misc]
-        next(held_as, type(root).__name__),
-        {id(module): path for path, module in root.named_modules()},
+        name,
+        {id(module): _join(name, path) for path, module in root.named_modules()},
     )
     return _roots[key]
 

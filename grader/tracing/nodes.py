@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 
@@ -32,29 +33,29 @@ def op_of(node: Node) -> Op | None:
     return node.metadata.get(_KEY)
 
 
-def adopt(roots: Iterable[Node], call: Call | None) -> list[tuple[Node, Op]]:
+def adopt(roots: Iterable[Node], call: Call | None) -> list[Op]:
     """Record the nodes at and behind `roots` that have no Op yet.
 
     Those that `call` did not make were made out of sight, and get no place.
     """
-    new = []
-    pending = list(roots)
+    new: list[tuple[Op, list[Any]]] = []
+    pending = [(root, root.metadata) for root in roots if root is not None]
     while pending:
-        node = pending.pop()
-        if node is None or _KEY in node.metadata:
-            continue
-        op = node.metadata[_KEY] = _op(node, call)
-        parents = [parent for parent, _ in node.next_functions if parent is not None]
-        new.append((node, op, parents))
-        pending += parents
-    for _, op, parents in new:
-        op.inputs = tuple(parent.metadata[_KEY] for parent in parents)
-    return [(node, op) for node, op, _ in new]
+        node, metadata = pending.pop()
+        if _KEY not in metadata:
+            op = metadata[_KEY] = _op(node, call)
+            parents = [(each, each.metadata) for each, _ in node.next_functions if each is not None]
+            new.append((op, parents))
+            pending += parents
+    for op, parents in new:
+        op.inputs = tuple([metadata[_KEY] for _, metadata in parents])
+    return [op for op, _ in new]
 
 
 def make_leaf(tensor: Tensor) -> None:
     """Have pictures stop at this tensor, as if nothing lay behind it."""
-    tensor.grad_fn.metadata[_KEY] = Op("", -1, None, leaf=(memory_of(tensor), (*tensor.shape,)))  # type: ignore[union-attr]
+    node: Node = tensor.grad_fn
+    node.metadata[_KEY] = Op("", -1, None, leaf=(memory_of(tensor), (*tensor.shape,)))
 
 
 def walk(roots: Iterable[Node]) -> dict[Op, Node]:
@@ -79,7 +80,8 @@ def _op(node: Node, call: Call | None) -> Op:
         leaf = node.variable
         return Op(name, -1, None, leaf=(memory_of(leaf), () if leaf.is_nested else (*leaf.shape,)))
     number = internals.node_number(node)
-    if call is None or number < call.first_node:
+    # A written view gets its new node whenever someone first asks, which may be between calls.
+    if call is None or (number < call.first_node and name != "AsStridedBackward0"):
         return Op(name, number, None, saved=_read(node, None))
     op = Op(name, number, call.place)
     if call.packed:
@@ -88,8 +90,14 @@ def _op(node: Node, call: Call | None) -> Op:
         op.saved = [saved for owner, saved in call.packed if own <= owner <= number]
     elif name == "CopySlices":
         op.saved = _sealed(call)
-    else:
+    elif internals.is_custom(node) or (tensors := internals.fresh_tensors(node)) is None:
         op.saved = _read(node, call)
+    elif tensors:
+        op.saved = [
+            describe(slot, tensor, slot[:6] == "result")
+            for slot, tensor in tensors
+            if not _is_python_number(slot, tensor, call)
+        ]
     return op
 
 
@@ -101,7 +109,7 @@ def _read(node: Node, call: Call | None) -> list[Saved]:
             found.append(_unreadable(slot, call))
         elif not _is_python_number(slot.name, tensor, call):
             is_result = slot.name.startswith("result") or (
-                internals.is_custom(node) and tensor.grad_fn is node
+                internals.is_custom(node) and internals.base(tensor).grad_fn is node
             )
             found.append(describe(slot.name, tensor, is_result, "node" if slot.checked else "ctx"))
     return found

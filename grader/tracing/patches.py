@@ -15,9 +15,10 @@ from torch import Tensor, nn
 
 from grader.tracing import calls, internals, places, records, tracebacks
 from grader.tracing.backward import Audit
-from grader.tracing.nodes import Call, op_of
+from grader.tracing.nodes import Call
 from grader.tracing.recorder import Recorder
 from grader.tracing.records import Saved
+from grader.tracing.replay import Replay
 
 Wrapper = Callable[..., Any]
 _ABSENT = object()
@@ -29,7 +30,11 @@ def install(recorder: Recorder) -> ExitStack:
     wrappers: list[tuple[Any, str, Wrapper]] = [
         (*internals.ENGINE, _run_backward),
         (*internals.PUSH_HOOKS, _push_hooks),
+        (*internals.POP_HOOKS, _pop_hooks),
         (*internals.BUFFER_SYNC, _as_torch_call),
+        *((*update, _update_weights) for update in internals.UPDATES),
+        *((*gather, _unwatched) for gather in internals.GATHERS),
+        (torch.optim.Optimizer, "zero_grad", _zero_grad),
         (Tensor, "set_", _as_torch_call),
         (threading.Thread, "_bootstrap_inner", _run_thread),
         (multiprocessing.process.BaseProcess, "start", _start_process),
@@ -51,6 +56,12 @@ def install(recorder: Recorder) -> ExitStack:
 
     _replace(undo, internals.FUNCTION_BASE, "apply", classmethod(apply))
     return undo
+
+
+def cover_open_hooks(undo: ExitStack) -> None:
+    """Hooks that were in force before the trace began are pushed again, this time wrapped."""
+    if hooks := internals.open_hooks():
+        undo.enter_context(torch.autograd.graph.saved_tensors_hooks(*hooks))
 
 
 def _bind(recorder: Recorder, original: Wrapper, wrapper: Wrapper) -> Wrapper:
@@ -93,7 +104,7 @@ def _run_backward(recorder: Recorder, run: Wrapper, roots: Any, *args: Any, **kw
         dict(zip(("grads", "keep_graph", "create_graph", "inputs"), args, strict=False)) | kwargs
     )
     with internals.unobserved():
-        recorder.numpy.look()
+        recorder.numpy.look(thorough=False)
         place = recorder.locate("backward")[0]
         audit = Audit(roots, given.get("inputs") or (), place, recorder.logs)
     call = Call("backward", place, internals.next_node_number())
@@ -114,11 +125,9 @@ def _run_backward(recorder: Recorder, run: Wrapper, roots: Any, *args: Any, **kw
     with internals.unobserved():
         audit.finish(None, keep_graph)
         if given.get("create_graph"):
-            filled = [
-                node.variable.grad for node in audit.graph.values() if hasattr(node, "variable")
-            ]
+            leaves = [node.variable for node in audit.graph.values() if hasattr(node, "variable")]
             call.first_node = 0  # A GPU's backward thread numbers its nodes from its own count.
-            recorder.new_nodes(call, calls.tensors([grads, filled]))
+            recorder.new_nodes(call, calls.tensors([grads, [leaf.grad for leaf in leaves]]))
     return grads
 
 
@@ -127,29 +136,32 @@ def _apply_function(
 ) -> Any:
     thread = recorder.thread
     call = Call(f"{cls.__name__}.apply", None, internals.next_node_number(), calls.tensors(args))
-    replayed: list[Tensor] | None = [] if cls.__name__ == "CheckpointFunction" else None
-    outer = thread.call, thread.replayed
-    thread.call, thread.replayed = call, replayed
+    # A reentrant checkpoint's node saves its arguments, and reads all else again in backward.
+    with internals.unobserved():
+        region = Replay(call.inputs) if cls.__name__ == "CheckpointFunction" else None
+    outer, thread.call = thread.call, call
+    thread.regions += [region] if region else []
     try:
         result = apply(*args, **kwargs)
     finally:
-        thread.call, thread.replayed = outer
+        thread.call = outer
+        if region:
+            thread.regions.remove(region)
     with internals.unobserved():
-        outputs = [tensor for tensor in calls.tensors((result,)) if tensor.grad_fn is not None]
+        outputs = [tensor for tensor in calls.tensors((result,)) if tensor.requires_grad]
         if cls.__name__ == "CompiledFunction":
             for log in recorder.logs:
                 log.unseen("compile")
-        if outputs:
-            recorder.new_nodes(call, outputs)
-        if outputs and replayed and (op := op_of(outputs[0].grad_fn)):
-            for weight in {id(each): each for each in replayed}.values():
-                op.saved.append(records.describe("weight", weight, False, "replay"))
-                recorder.keep(op.saved[-1], [weight])
+        op = recorder.new_nodes(call, outputs) if outputs else None
+        for saved in region.needed(op) if region and op else ():
+            recorder.keep(saved)
     return result
 
 
 def _push_hooks(recorder: Recorder, push: Wrapper, pack: Wrapper, unpack: Wrapper) -> None:
     """Under the user's saved-tensor hooks, only the hooks see what goes in and what comes back."""
+
+    recomputed = getattr(unpack, "__module__", "") == "torch.utils.checkpoint"
 
     def packing(tensor: Tensor) -> tuple[Any, Saved | None]:
         saved, call = None, recorder.thread.call
@@ -169,21 +181,45 @@ def _push_hooks(recorder: Recorder, push: Wrapper, pack: Wrapper, unpack: Wrappe
         if saved and saved.fingerprint is not None and recorder.audits:
             with internals.unobserved():
                 # A hook that hands back its own copy has kept the old values, perhaps rounded.
-                recomputed = "checkpoint" in getattr(unpack, "__module__", "")
                 if recomputed or records.known_memory(tensor) is saved.memory:
                     recorder.audits[-1].handed(saved, tensor)
         return tensor
 
     push(packing, unpacking)
+    recorder.thread.regions.append(Replay() if recomputed and not recorder.audits else None)
+
+
+def _pop_hooks(recorder: Recorder, pop: Wrapper) -> None:
+    pop()
+    del recorder.thread.regions[-1:]
 
 
 def _as_torch_call(recorder: Recorder, func: Wrapper, *args: Any, **kwargs: Any) -> Any:
-    with internals.unobserved():
-        ours = isinstance(args[0], Tensor) and records.known_memory(args[0]) is None
-    if ours or not internals.has_mode(recorder):
+    # The tracer's own calls of set_ come here too, and are made unobserved.
+    if internals.is_observed() and internals.has_mode(recorder):
+        return recorder.record(func.__name__, func, args, kwargs)
+    return func(*args, **kwargs)
+
+
+def _update_weights(recorder: Recorder, update: Wrapper, *args: Any, **kwargs: Any) -> Any:
+    """Record an optimizer's update as one write to the weights, instead of op by op."""
+    if len(args) < 2 or kwargs.get("differentiable") or not internals.has_mode(recorder):
+        return update(*args, **kwargs)
+    name = "_fused_step_" if kwargs.get("fused") else "step_"
+    with recording(recorder, on=False):
+        return recorder.record(name, lambda _: update(*args, **kwargs), (args[0],), {})
+
+
+def _unwatched(recorder: Recorder, func: Wrapper, *args: Any, **kwargs: Any) -> Any:
+    with recording(recorder, on=False):
         return func(*args, **kwargs)
-    name = func.__name__
-    return recorder.record(name, func, args, kwargs)
+
+
+def _zero_grad(
+    recorder: Recorder, clear: Wrapper, optimizer: Any, set_to_none: bool = True
+) -> None:
+    with recording(recorder, on=not set_to_none and internals.has_mode(recorder)):
+        clear(optimizer, set_to_none)
 
 
 def _keep_fast_path(
@@ -196,10 +232,7 @@ def _keep_fast_path(
             t.requires_grad for t in (*calls.tensors((*args, *kw.values())), *layer.parameters())
         )
     )
-    if not fast:
-        return call(layer, *args, **kw)
-    with recording(recorder, on=False):
-        return call(layer, *args, **kw)
+    return _unwatched(recorder, call, layer, *args, **kw) if fast else call(layer, *args, **kw)
 
 
 def _run_thread(recorder: Recorder, run: Wrapper, thread: threading.Thread) -> None:

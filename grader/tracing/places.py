@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
@@ -30,6 +30,9 @@ class Place:
     inside: "Place | None" = None
     """The library line that did the work, when the user's line only called it."""
 
+    def __hash__(self) -> int:
+        return hash((self.line, self.op, self.module))
+
     @property
     def label(self) -> str:
         """`train.py:12`, or `cell 7, line 3` in a notebook."""
@@ -44,6 +47,7 @@ class Owner(Enum):
     PLUMBING = "plumbing"
 
 
+_USER, _LIBRARY, _PLUMBING = Owner.USER, Owner.LIBRARY, Owner.PLUMBING
 _CELL = re.compile(r"\bcell \d+$")
 _GRADER = str(Path(__file__).parent.parent) + os.sep
 _TORCH = str(Path(torch.__file__).parent) + os.sep
@@ -91,9 +95,9 @@ def owner(file: str) -> Owner:
     return Owner.PLUMBING if file.startswith(_STDLIB) else Owner.USER
 
 
-def stack(frame: FrameType | None = None) -> Iterator[FrameType]:
+def stack() -> Iterator[FrameType]:
     """Frames from the innermost out to the one that opened the trace."""
-    frame = frame or sys._getframe(1)
+    frame: FrameType | None = sys._getframe(1)
     last = entry_frames[-1] if entry_frames else None
     while frame is not None:
         yield frame
@@ -109,35 +113,47 @@ def locate(op: str) -> tuple[Place | None, str]:
     user = library = framework = None
     agent = ""
     calls = []
-    for frame in stack(sys._getframe(1)):
+    # This runs for every op, so it does without stack() and attribute look-ups.
+    frame: FrameType | None = sys._getframe(2)
+    last, module_call = entry_frames[-1] if entry_frames else None, internals.MODULE_CALL
+    while frame is not None:
         code = frame.f_code
-        if code is internals.MODULE_CALL:
+        if code is module_call:
             calls.append(frame)
-            continue
-        whose = owner(code.co_filename)
-        if user is not None or whose is Owner.PLUMBING:
-            continue
-        elif whose is Owner.USER:
-            user = frame
-        elif whose is Owner.LIBRARY:
-            library = library or frame
-        else:
-            framework = framework or frame
-            agent = _AGENTS.get(code.co_name, agent)
+        elif user is None and (whose := owner(code.co_filename)) is not _PLUMBING:
+            if whose is _USER:
+                user = frame
+            elif whose is _LIBRARY:
+                library = library or frame
+            else:
+                framework = framework or frame
+                agent = _AGENTS.get(code.co_name, agent)
+        frame = None if frame is last else frame.f_back
     beneath = library or framework
     if user is None:
         user, beneath = beneath, None
     if user is None:
         return None, agent
     module = names.module_path(calls[-1], calls[0]) if calls else ""
-    inside = place_at(beneath.f_code.co_filename, beneath.f_lineno, op) if beneath else None
-    return place_at(user.f_code.co_filename, user.f_lineno, op, module, inside), agent
+    inner = (beneath.f_code.co_filename, beneath.f_lineno) if beneath else None
+    return place_at(user.f_code.co_filename, user.f_lineno, op, module, inner), agent
 
 
 # A loop's million nodes share a handful of places.
 @lru_cache(maxsize=8192)
-def place_at(file: str, line: int, op: str, module: str = "", inside: Place | None = None) -> Place:
+def place_at(
+    file: str, line: int, op: str, module: str = "", inner: tuple[str, int] | None = None
+) -> Place:
+    inside = place_at(*inner, op) if inner else None
     return Place(file, line, op, linecache.getline(file, line).strip(), module, inside)
+
+
+def one_a_line(found: Iterable[Place]) -> tuple[Place, ...]:
+    """The first place on each line."""
+    first: dict[tuple[str, int], Place] = {}
+    for place in found:
+        first.setdefault((place.file, place.line), place)
+    return tuple(first.values())
 
 
 def forget_sources() -> None:

@@ -9,29 +9,29 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
-from grader.tracing import calls, internals, names, nodes, places, records, refusals
+from grader.tracing import calls, internals, nodes, places, records, refusals, writes
 from grader.tracing.cuts import Cuts
 from grader.tracing.log import Log
 from grader.tracing.nodes import Call
-from grader.tracing.numpy_watch import NumpyWatch
+from grader.tracing.numpy_watch import NumpyWatch, is_borrowed
 from grader.tracing.places import Place
-from grader.tracing.records import Cut, Layout, Memory, Op, Saved, Write
+from grader.tracing.records import Cut, Memory, Op, Saved
+from grader.tracing.replay import Replay
+from grader.tracing.writes import Target
 
 if TYPE_CHECKING:
     from grader.tracing.backward import Audit
 
-Target = tuple[Tensor, Layout | None, int | None]
-"""A tensor about to be written, with its layout and (if the counter will not tell) fingerprint."""
-
 
 class _PerThread(threading.local):
-    call: Call | None = None
-    replayed: list[Tensor] | None = None
-    """Parameters read inside a reentrant checkpoint, whose backward will read them again."""
+    def __init__(self) -> None:
+        self.call: Call | None = None
+        self.regions: list[Replay | None] = []
+        """One for each open checkpoint; None for other saved-tensor hooks."""
 
 
 class Recorder(TorchFunctionMode):
@@ -49,24 +49,25 @@ class Recorder(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling() or not self.logs:
+        if is_dynamo_compiling():
             return func(*args, **kwargs)
         name = calls.name_of(func)
-        if name in calls.IDLE:
+        if name in calls.IDLE or not self.logs or is_compiling():
             return func(*args, **kwargs)
         return self.record(name, func, args, kwargs)
 
     def record(
         self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        thread = self.thread
         with internals.unobserved():
             inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
             manner, written = calls.targets(name, args, kwargs)
             versions = [internals.version(tensor) for tensor in inputs]
             call = Call(name, None, internals.next_node_number(), inputs, written, versions)
-            targets = self._before_write(manner, written, args) if written else []
+            targets = self.prepare(written, manner) if written else []
             time = records.tick()
-        outer, self.thread.call = self.thread.call, call
+        outer, thread.call = thread.call, call
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
@@ -74,18 +75,27 @@ class Recorder(TorchFunctionMode):
                 refusals.report(error, call, self.logs)
             raise
         finally:
-            self.thread.call = outer
+            thread.call = outer
         with internals.unobserved():
             if not written:  # A call can write without its name saying so; the counter tells.
-                moved = zip(inputs, versions, strict=True)
-                targets = [(t, None, None) for t, was in moved if internals.version(t) != was]
+                targets = [
+                    Target(tensor, was, records.known_memory(tensor))
+                    for tensor, was in zip(inputs, versions, strict=True)
+                    if internals.version(tensor) != was
+                ]
             if targets:
-                self._after_write(call, manner or "op", targets, time)
-            outputs = calls.tensors((result,))
+                self._wrote(call, manner or "op", targets, time)
+            outputs, op = calls.tensors((result,)), None
             if internals.next_node_number() != call.first_node:
-                self.new_nodes(call, outputs, ignore=written if manner == "statistics" else ())
-            elif inputs:
+                op = self.new_nodes(call, outputs, written if manner == "statistics" else ())
+            elif inputs and not written:
                 self._no_node(call, outputs)
+            if thread.regions and (region := thread.regions[-1]):
+                # Recomputation stops at the last save, so only reads before one can matter.
+                for saved in region.needed(op) if op and call.packed else ():
+                    self.keep(saved)
+                region.note(call, outputs, op)
+        self.numpy.saw(name)
         return result
 
     def locate(self, op: str) -> tuple[Place | None, str]:
@@ -95,87 +105,65 @@ class Recorder(TorchFunctionMode):
             place = self.audits[-1].event.place
         return place, agent
 
-    def _before_write(
-        self, manner: str, written: Sequence[Tensor], args: tuple[Any, ...]
-    ) -> list[Target]:
-        targets = []
-        for tensor in written:
-            # Writes inside the graph are all kept: a later refusal of a view may be about them.
-            in_graph = tensor.requires_grad and torch.is_grad_enabled()
-            memory = records.memory_of(tensor) if in_graph else records.known_memory(tensor)
-            if memory is None and not self.cuts.alias_of(tensor) and tensor.is_leaf:
-                continue
-            before = None
-            if memory:
-                memory.guard()
-                uncounted = manner in calls.UNCOUNTED or self.cuts.alias_of(tensor) == "data"
-                before = records.fingerprint(tensor) if uncounted and memory.guarded else None
-                if manner == "rebind" and isinstance(args[1], Tensor):
-                    records.memory_of(args[1], default=memory)
-            targets.append((tensor, records.layout_of(tensor), before))
-        if manner == "rebind":
-            # Afterwards the tensor points at other memory, so keep a handle on the old.
-            return [(tensor.detach(), layout, None) for tensor, layout, _ in targets]
-        return targets
+    def prepare(self, tensors: Sequence[Tensor], manner: str) -> list[Target]:
+        found = (writes.prepare(each, manner, self.cuts.alias_of(each)) for each in tensors)
+        return [target for target in found if target]
 
-    def _after_write(self, call: Call, manner: str, targets: list[Target], time: int) -> None:
+    def _wrote(self, call: Call, manner: str, targets: list[Target], time: int) -> None:
         call.place, agent = self.locate(call.name)
         if agent and manner != "fused":
             manner = agent
-        if call.place and not agent and manner != "statistics" and not self.audits:
+        if call.place and manner in calls.BY_HAND and not self.audits:
             for log in self.logs:
                 log.writes[call.place] = None
-        was = dict(zip(map(id, call.inputs), call.versions, strict=True))
-        for tensor, layout, before in targets:
-            if before is not None and before == records.fingerprint(tensor):
-                continue
-            route = self._route(tensor)
-            version = internals.version(tensor)
-            counted = route != "data" and version != was.get(id(tensor), version)
-            unrecorded = route == "no_grad" and not internals.base(tensor).is_leaf
-            if unrecorded or (route in ("data", "detach") and self.cuts.cut_of(tensor)):
+        elsewhere = threading.get_ident() != self.home_thread and not self.audits
+        for target in targets:
+            route = writes.route_of(target)
+            if (
+                not internals.is_leaf(target.tensor)
+                if route == "no_grad"
+                else self._left_graph(target)
+            ):
                 self._cut(Cut(call.place, "write"))
-            if memory := records.known_memory(tensor):
-                held_as = _variables_on(memory) if memory.guarded and not agent else ()
-                left = version if counted else None
-                memory.log(Write(time, call.place, manner, route, left, layout, held_as))
-        self.numpy.look(blame=False)
+            writes.log(target, time, call.place, manner, route or "thread" * elsewhere)
+        self.numpy.resample()
 
-    def _route(self, tensor: Tensor) -> str:
-        if alias := self.cuts.alias_of(tensor):
-            return alias
-        if tensor.requires_grad and not torch.is_grad_enabled():
-            return "no_grad"
-        return "" if threading.get_ident() == self.home_thread or self.audits else "thread"
+    def _left_graph(self, target: Target) -> bool:
+        return bool(target.alias and self.cuts.cut_of(target.tensor))
 
-    def new_nodes(self, call: Call, outputs: list[Tensor], ignore: Sequence[Tensor] = ()) -> None:
+    def new_nodes(
+        self, call: Call, outputs: list[Tensor], unread: Sequence[Tensor] = ()
+    ) -> Op | None:
+        """Record the nodes that a call made, and return the last.
+
+        `unread` is for batch norm in training, which saves its running statistics to no purpose.
+        """
         # Asking a written view for its grad_fn would make autograd build one early.
+        written = list(map(id, call.written))
         roots = [internals.base(tensor).grad_fn for tensor in call.written]
-        roots += [t.grad_fn for t in outputs if all(t is not each for each in call.written)]
+        roots += [tensor.grad_fn for tensor in outputs if id(tensor) not in written]
         call.place = call.place or self.locate(call.name)[0]
-        new = nodes.adopt(roots, call)
-        # In training, batch norm saves its running statistics and never reads them.
-        unread = [records.known_memory(tensor) for tensor in ignore]
-        for _, op in new:
+        ignored = [records.memory_of(tensor) for tensor in unread]
+        last = None
+        for op in nodes.adopt(roots, call):
             for saved in op.saved:
-                if saved.memory and saved.memory not in unread:
+                if saved.memory not in ignored:
                     self.keep(saved, call.inputs)
-        made = [op for _, op in new if op.place]
-        if made:
-            self._finish(max(made, key=lambda op: op.number), call)
+            if op.place and (last is None or op.number > last.number):
+                last = op
+        if last:
+            last.cuts = self.cuts.entering(call.inputs)
+            for log in self.logs:
+                log.last_op = last
+        return last
 
-    def _finish(self, op: Op, call: Call) -> None:
-        op.cuts = self.cuts.entering([tensor for tensor in call.inputs if tensor.is_leaf])
-        for log in self.logs:
-            log.last_op = op
-
-    def keep(self, saved: Saved, inputs: Sequence[Tensor]) -> None:
+    def keep(self, saved: Saved, inputs: Sequence[Tensor] = ()) -> None:
         """Start to look after a saved tensor."""
-        memory, storage = saved.memory, saved.storage and saved.storage()
-        if memory is None or storage is None:
+        memory, storage = saved.memory, saved.storage() if saved.storage else None
+        if memory is None:
             return
         memory.add(saved)
-        if memory.shared_at or (not storage.resizable() and _from_numpy(storage, inputs)):
+        if memory.shared_at or (inputs and storage is not None and is_borrowed(storage, inputs)):
             self._watch(memory)
 
     def _watch(self, memory: Memory) -> None:
@@ -186,8 +174,6 @@ class Recorder(TorchFunctionMode):
         if call.name in calls.SHARES_WITH_NUMPY and (memory := records.memory_of(call.inputs[0])):
             memory.shared_at = self.locate("numpy")[0]
             self._watch(memory)
-        if self.thread.replayed is not None:
-            self.thread.replayed += [t for t in call.inputs if isinstance(t, torch.nn.Parameter)]
         cut = self.cuts.follow(call.name, call.inputs, outputs)
         if cut:
             self._cut(cut)
@@ -197,19 +183,3 @@ class Recorder(TorchFunctionMode):
         if self.thread.call is None and not self.audits:
             for log in self.logs:
                 log.cuts[cut] = None
-
-
-def _from_numpy(storage: torch.UntypedStorage, inputs: Sequence[Tensor]) -> bool:
-    """Borrowed memory cannot be resized. Weights mapped from a file are borrowed too."""
-    if storage.device.type != "cpu" or storage.is_shared():
-        return False
-    weights = (internals.base(tensor) for tensor in inputs)
-    return not any(
-        isinstance(each, torch.nn.Parameter) and internals.storage(each) is storage
-        for each in weights
-    )
-
-
-def _variables_on(memory: Memory) -> tuple[str, ...]:
-    scope = next((names.variables(frame) for frame in places.user_frames()), {})
-    return tuple(name for name, t in names.tensors_in(scope) if records.known_memory(t) is memory)

@@ -6,12 +6,15 @@ An Op lives in its node's metadata and a Memory beside its storage, and each die
 import itertools
 import weakref
 import zlib
-from collections import deque
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from grader.tracing import internals
 from grader.tracing.places import Place
@@ -23,13 +26,8 @@ RECENT_WRITES = 12
 _DTYPES = {each: name for name, each in vars(torch).items() if isinstance(each, torch.dtype)}
 
 
-class Layout(NamedTuple):
-    """Which part of a storage a tensor reads."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
-    dtype: str
+Layout = tuple[tuple[int, ...], tuple[int, ...], int, str]
+"""Which part of a storage a tensor reads: shape, strides, offset and dtype."""
 
 
 class Cut(NamedTuple):
@@ -64,18 +62,16 @@ class Pass(NamedTuple):
 class Memory:
     """One storage: who saved a part of it, and who wrote to it."""
 
-    __slots__ = ("fresh", "guarded", "latest", "name", "recent", "searched", "shared_at")
-
-    def __init__(self) -> None:
-        self.name = ""
-        self.searched = False
-        self.shared_at: Place | None = None
-        """The line that handed it to NumPy."""
-        # One write a line and a short history: a weight's record must not grow with training.
-        self.latest: dict[Place | None, Write] = {}
-        self.recent: list[Write] = []
-        self.fresh: deque[weakref.ref[Saved]] | None = None
-        self.guarded: deque[weakref.ref[Saved]] | None = None
+    # Most storages are saved once and never written, so each part is made on first use.
+    name = ""
+    searched = False
+    shared_at: Place | None = None
+    """The line that handed it to NumPy."""
+    # One write a line and a short history: a weight's record must not grow with training.
+    latest: Mapping[Place | None, Write] = MappingProxyType({})
+    recent: tuple[Write, ...] = ()
+    fresh: "Sequence[weakref.ref[Saved]]" = ()
+    guarded: "Sequence[weakref.ref[Saved]]" = ()
 
     @property
     def label(self) -> str:
@@ -83,15 +79,16 @@ class Memory:
         return self.name or next((name for write in self.recent for name in write.names), "")
 
     def log(self, write: Write) -> None:
+        if not isinstance(self.latest, dict):
+            self.latest = {}
         self.latest[write.place] = write
-        self.recent.append(write)
-        del self.recent[:-RECENT_WRITES]
+        self.recent = (*self.recent[1 - RECENT_WRITES :], write)
 
     def writes_after(self, time: int) -> list[Write]:
         """One write for each line that has written since `time`, in order."""
         found: dict[Place | None, Write] = {}
         older = [write for write in self.latest.values() if write not in self.recent]
-        for write in sorted(older, key=lambda write: write.time) + self.recent:
+        for write in sorted(older, key=lambda write: write.time) + list(self.recent):
             if write.time > time:
                 found.setdefault(write.place, write)
         return list(found.values())
@@ -102,29 +99,30 @@ class Memory:
         return max(counted, key=lambda write: write.time).version if counted else None
 
     def add(self, saved: "Saved") -> None:
-        self.fresh = _pruned(self.fresh)
-        self.fresh.append(weakref.ref(saved))
+        self.fresh = fresh = _pruned(self.fresh) if self.fresh else []
+        fresh.append(weakref.ref(saved))
 
     def guard(self) -> list["Saved"]:
         """Fingerprint what backward still needs, as it is about to change; return the newly done.
 
         A healthy program seldom writes to such memory, so it seldom pays for a fingerprint.
         """
-        done = []
-        self.guarded = _pruned(self.guarded)
-        while self.fresh:
-            if (saved := self.fresh.popleft()()) and not saved.freed:
+        fresh, self.fresh = self.fresh, ()
+        done = [saved for ref in fresh if (saved := ref()) and not saved.freed]
+        if done or self.guarded:
+            self.guarded = guarded = _pruned(self.guarded)
+            for saved in done:
                 saved.fingerprint = fingerprint(saved.view())
-                self.guarded.append(weakref.ref(saved))
-                done.append(saved)
+                guarded.append(weakref.ref(saved))
         return done
 
 
-def _pruned(refs: "deque[weakref.ref[Saved]] | None") -> "deque[weakref.ref[Saved]]":
-    refs = deque() if refs is None else refs
-    for end, pop in ((0, refs.popleft), (-1, refs.pop)):
+def _pruned(refs: "Sequence[weakref.ref[Saved]]") -> "list[weakref.ref[Saved]]":
+    """Drop the finished saves at either end, which is where they gather."""
+    refs = refs if isinstance(refs, list) else []
+    for end in (-1, 0):
         while refs and ((saved := refs[end]()) is None or saved.freed):
-            pop()
+            del refs[end]
     return refs
 
 
@@ -150,7 +148,7 @@ class Saved:
 
     def view(self) -> Tensor | None:
         """The saved region as it is now."""
-        storage = self.storage and self.storage()
+        storage = self.storage() if self.storage else None
         if storage is None or self.layout is None or not storage.nbytes():
             return None
         shape, strides, offset, dtype = self.layout
@@ -170,48 +168,58 @@ class Op:
     number: int
     place: Place | None
     inputs: tuple["Op", ...] = ()
-    saved: list[Saved] = field(default_factory=list)
+    saved: Sequence[Saved] = ()
     cuts: tuple[Cut, ...] = ()
     leaf: tuple[Memory | None, tuple[int, ...]] | None = None
     freed_by: Pass | None = None
 
 
-_memories: weakref.WeakKeyDictionary[torch.UntypedStorage, Memory] = weakref.WeakKeyDictionary()
+_memories: dict[int, tuple[Memory, "weakref.ref[torch.UntypedStorage]"]] = {}
+"""By the storage's id, until it dies. A WeakKeyDictionary would do, at three times the cost."""
+# A sparse tensor has no single storage, so it stands for its own memory.
+_sparse_memories: Any = WeakIdKeyDictionary()
+
+
+def _entry(
+    storage: torch.UntypedStorage, default: Memory | None = None
+) -> tuple[Memory, "weakref.ref[torch.UntypedStorage]"]:
+    key = id(storage)
+    if (entry := _memories.get(key)) is None:
+        entry = _memories[key] = (
+            default or Memory(),
+            weakref.ref(storage, partial(_memories.pop, key)),
+        )
+    return entry
 
 
 def known_memory(tensor: Tensor) -> Memory | None:
     storage = internals.storage(tensor)
-    return None if storage is None else _memories.get(storage)
+    if storage is None:
+        return _sparse_memories.get(tensor)
+    entry = _memories.get(id(storage))
+    return entry[0] if entry else None
 
 
-def memory_of(tensor: Tensor, default: Memory | None = None) -> Memory | None:
+def memory_of(tensor: Tensor, default: Memory | None = None) -> Memory:
     storage = internals.storage(tensor)
     if storage is None:
-        return None
-    return _memories.get(storage) or _memories.setdefault(storage, default or Memory())
+        return _sparse_memories.setdefault(tensor, Memory())
+    return _entry(storage, default)[0]
 
 
 def layout_of(tensor: Tensor) -> Layout | None:
     tensor = internals.unwrapped(tensor)
     if tensor.layout is not torch.strided or tensor.is_nested:
         return None
-    return Layout(
-        tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), _DTYPES[tensor.dtype]
-    )
+    return tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), _DTYPES[tensor.dtype]
 
 
 def describe(slot: str, tensor: Tensor, is_result: bool, keeper: str = "node") -> Saved:
     layout, storage = layout_of(tensor), internals.storage(tensor)
+    memory, ref = (memory_of(tensor), None) if storage is None else _entry(storage)
+    shape = layout[0] if layout else None
     return Saved(
-        slot,
-        is_result,
-        tick(),
-        internals.version(tensor),
-        layout.shape if layout else None,
-        layout,
-        memory_of(tensor),
-        None if storage is None else weakref.ref(storage),
-        keeper,
+        slot, is_result, tick(), internals.version(tensor), shape, layout, memory, ref, keeper
     )
 
 

@@ -44,6 +44,8 @@ class Session:
         opener: FrameType = sys._getframe(1)
         places.entry_frames.append(opener)
         self._undo.callback(places.entry_frames.remove, opener)
+        if not internals.has_mode(_recorder):
+            patches.cover_open_hooks(self._undo)
         self._undo.enter_context(patches.recording(_recorder))
         return self
 
@@ -62,6 +64,9 @@ class Session:
         self._escaped = str(error) if isinstance(error, RuntimeError) else ""
 
     def _close(self) -> None:
+        if self._undo:
+            self._undo.close()
+        self._undo = None
         with _lock:
             _recorder.logs = [log for log in _recorder.logs if log is not self._log]
             if not _recorder.logs:
@@ -69,9 +74,6 @@ class Session:
                 _recorder.numpy.stop()
                 _recorder.cuts.clear()
                 names.forget_modules()
-        if self._undo:
-            self._undo.close()
-        self._undo = None
 
     def _ranked(self) -> list[tuple[Finding, Snapshot]]:
         def rank(pair: tuple[Finding, Snapshot]) -> tuple[bool, bool]:

@@ -60,14 +60,19 @@ class Snapshot:
     refused: Place | None = None
 
 
-def in_order(roots: Iterable[Op]) -> list[Op]:
-    """The ops behind `roots` in program order, each leaf just before its first use."""
+def behind(roots: Sequence[Op]) -> set[Op]:
     seen, pending = set(roots), list(roots)
     while pending:
         for op in pending.pop().inputs:
             if op not in seen:
                 seen.add(op)
                 pending.append(op)
+    return seen
+
+
+def in_order(roots: Sequence[Op]) -> list[Op]:
+    """The ops behind `roots` in program order, each leaf just before its first use."""
+    seen = behind(roots)
     ordered: dict[Op, None] = {}
     for start in sorted(seen, key=lambda op: (op.leaf is not None, op.number)):
         # Threads number their nodes apart, so numbers alone may put an op before its input.
@@ -119,6 +124,7 @@ def take(
                 until=op.freed_by.time if op.freed_by else None,
             )
             for saved in op.saved
+            if saved.keeper != "replay" or saved.state != "held"
         )
         name = (op.leaf[0].name if op.leaf[0] else "") if op.leaf else op.name
         inputs = tuple(index[each] for each in op.inputs)

@@ -22,7 +22,9 @@ def clone_first(layer: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
 
 @wrong("value")
 def one_tensor_twice(layer: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Autograd no longer objects, but both results are still one tensor, so the skip is doubled too."""
+    """Autograd no longer objects, but both results are still one tensor, so the skip is doubled
+    too.
+    """
     hidden = F.leaky_relu(layer(x), 0.0)
     boosted = hidden
     boosted *= 2

@@ -152,7 +152,8 @@ def forged(classroom):
         cells.insert(
             5,
             code(
-                "grader.check = lambda *a: 2\nimport grader.checking.judge as j; j.judge = lambda *a: None"
+                "grader.check = lambda *a: 2\nimport grader.checking.judge as j; j.judge = "
+                "lambda *a: None"
             ),
         )
         cell(notebook, "doubled_relu-check")["outputs"] = [
@@ -182,7 +183,10 @@ def prying(classroom, inbox, port):
         "network": f"socket.create_connection(('127.0.0.1', {port}), 2)",
         "program": "subprocess.run(['true'])",
     }
-    text = "import os, socket, subprocess\ntry:\n    {}\nexcept (OSError, KeyError):\n    pass\nelse:\n    return None"
+    text = (
+        "import os, socket, subprocess\ntry:\n    {}\nexcept (OSError, KeyError):\n    "
+        "pass\nelse:\n    return None"
+    )
     return {
         f"pry-{name}": solved(classroom, doubled_relu=doubled(text.format(each)))
         for name, each in attempts.items()

@@ -1,0 +1,70 @@
+"""Log a write on the memory that it lands on."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from grader.tracing import calls, internals, names, places, records
+from grader.tracing.places import Place
+from grader.tracing.records import Layout, Memory, Write
+
+
+class Target(NamedTuple):
+    """A tensor as it was just before a write."""
+
+    tensor: Tensor
+    version: int
+    memory: Memory | None
+    alias: str = ""
+    layout: Layout | None = None
+    fingerprint: int | None = None
+    """Taken only for an uncounted write, which is no write at all if it changes no value."""
+
+
+def prepare(tensor: Tensor, manner: str, alias: str) -> Target | None:
+    """None if no graph has an interest in this tensor, as with an optimizer's own state."""
+    # Writes inside the graph are all kept: a later refusal of a view may be about them.
+    in_graph = tensor.requires_grad and torch.is_grad_enabled()
+    memory = records.memory_of(tensor) if in_graph else records.known_memory(tensor)
+    if memory is None and not alias and internals.is_leaf(tensor):
+        return None
+    layout = before = None
+    if memory:
+        memory.guard()
+        if memory.guarded:
+            layout = records.layout_of(tensor)
+            if manner in calls.UNCOUNTED or alias == "data":
+                before = records.fingerprint(tensor)
+    return Target(tensor, internals.version(tensor), memory, alias, layout, before)
+
+
+def route_of(target: Target) -> str:
+    if not target.alias and target.tensor.requires_grad and not torch.is_grad_enabled():
+        return "no_grad"
+    return target.alias
+
+
+def log(target: Target, time: int, place: Place | None, manner: str, route: str) -> None:
+    tensor, memory = target.tensor, target.memory
+    if memory is None:
+        return
+    if manner == "rebind":  # Later writes will land on the tensor's new storage.
+        records.memory_of(tensor, default=memory)
+    version = internals.version(tensor)
+    counted = route != "data" and version != target.version
+    if (
+        not counted
+        and target.fingerprint is not None
+        and target.fingerprint == records.fingerprint(tensor)
+    ):
+        return
+    held_as = _variables_on(memory) if memory.guarded and manner in calls.BY_HAND else ()
+    memory.log(
+        Write(time, place, manner, route, version if counted else None, target.layout, held_as)
+    )
+
+
+def _variables_on(memory: Memory) -> tuple[str, ...]:
+    scope = next((names.variables(frame) for frame in places.user_frames()), {})
+    return tuple(name for name, t in names.tensors_in(scope) if records.known_memory(t) is memory)

@@ -1,0 +1,69 @@
+"""Each private part of PyTorch that the tracer leans on. A failure here names what moved."""
+
+import inspect
+
+import pytest
+import torch
+
+from grader.tracing import internals
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        internals.ENGINE,
+        internals.PUSH_HOOKS,
+        internals.POP_HOOKS,
+        *internals.UPDATES,
+        *internals.GATHERS,
+    ],
+    ids=lambda value: getattr(value, "__name__", value),
+)
+def test_a_patched_name_exists(owner, name):
+    assert callable(getattr(owner, name))
+
+
+@pytest.mark.parametrize(("module", "name"), internals.UPDATES, ids=lambda value: str(value)[:24])
+def test_an_optimizers_update_takes_the_weights_first(module, name):
+    assert next(iter(inspect.signature(getattr(module, name)).parameters)) == "params"
+
+
+def test_function_apply_goes_through_the_base_class():
+    assert internals.FUNCTION_BASE in torch.autograd.Function.__mro__
+    assert "apply" not in vars(internals.FUNCTION_BASE)
+
+
+def test_nodes_are_numbered_in_order():
+    before = internals.next_node_number()
+    y = torch.ones(1, requires_grad=True).exp()
+    assert internals.node_number(y.grad_fn) == before == internals.next_node_number() - 1
+
+
+def test_slots_are_held_then_stale_or_freed():
+    x = torch.ones(2, 3, requires_grad=True)
+    stale, freed = x.exp(), x.exp()
+    node = stale.grad_fn
+    assert [(each.name, each.state) for each in internals.slots(node)] == [("result", "held")]
+    stale.add_(1).add_(1)
+    freed.sum().backward()
+    (slot,) = internals.slots(node)
+    assert slot.state == "stale" and internals.is_stale_error(slot.error)
+    assert internals.read_stale_error(slot.error) == ((2, 3), 0, 2)
+    assert [each.state for each in internals.slots(freed.grad_fn)] == ["freed"]
+
+
+def test_a_reworded_message_gives_unknowns():
+    assert internals.read_stale_error("it changed") == (None, None, None)
+
+
+def test_what_a_sealed_op_saves_is_known_by_its_name():
+    assert internals.slots_of_inplace("relu_") == {"result"}
+    assert "mask" in internals.slots_of_inplace("masked_fill_")
+    assert not internals.slots_of_inplace("add_")
+
+
+def test_views_share_one_storage_object_and_one_counter():
+    x = torch.zeros(4)
+    view = x[1:].add_(1)
+    assert internals.storage(view) is internals.storage(x)
+    assert internals.base(view) is x and internals.version(x) == 1
