@@ -68,7 +68,8 @@ def main(args: list[str]) -> int:
     command = [str(PYTHON), "-m", "grader", *args]
     if args[0] == "test":
         os.chdir(ROOT)
-        command = [str(PYTHON), "-m", "pytest", "-n", "auto", "--maxprocesses", "4", *args[1:]]
+        side_by_side = ["-n", "auto", "--maxprocesses", "4", "--dist", "loadgroup"]
+        command = [str(PYTHON), "-m", "pytest", *side_by_side, *args[1:]]
     if os.name != "nt":
         os.execv(PYTHON, command)
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl+C is for the command to answer.

@@ -1,4 +1,4 @@
-"""Autograd Clinic: see which line saved a tensor, which overwrote it, and whether a fix is right."""
+"""Autograd Clinic: which line saved a tensor, which overwrote it, and is the fix right?"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -125,7 +125,7 @@ class Verdict(Displayed):
 
 
 class _Score(Verdict):
-    """nbgrader reads a test cell's last value as its score, and gives full marks to anything else."""
+    """nbgrader takes a test cell's last value as its score, and a non-number as full marks."""
 
     _ipython_display_ = _repr_html_ = None  # type: ignore[assignment]
 

@@ -1,4 +1,4 @@
-"""Everything that needs a GPU. From a checkout, on Colab too: python -m pytest tests/test_cuda.py"""
+"""What needs a GPU. From a checkout, on Colab too: python -m pytest tests/test_cuda.py"""
 
 import pytest
 import torch

@@ -74,17 +74,24 @@ def test_an_unusable_call_gets_one_line(args, tmp_path):
 
 
 DDP = """\
-import os, pathlib, sys, torch
+import os, pathlib, torch
 from torch import distributed, nn
-rank = int(os.environ["RANK"])
-distributed.init_process_group("gloo", pathlib.Path("rendezvous").resolve().as_uri(), rank=rank, world_size=2)
-model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)))
+class Scaled(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * self.gain
+rank, address = int(os.environ["RANK"]), pathlib.Path("rendezvous").resolve().as_uri()
+distributed.init_process_group("gloo", address, rank=rank, world_size=2)
+layer = Scaled(3, 3)
+layer.register_buffer("gain", torch.ones(3))
+model = nn.parallel.DistributedDataParallel(nn.Sequential(layer, nn.BatchNorm1d(3)))
 for _ in range(2):
     model(torch.randn(4, 3)).sum().backward()
 print("healthy steps done", flush=True)
+model.eval()
 first = model(torch.randn(4, 3))
+if rank == 0:
+    layer.gain.data = layer.gain * 2
 second = model(torch.randn(4, 3))
-distributed.barrier()
 (first + second).sum().backward()
 """
 
@@ -103,8 +110,10 @@ def test_each_ddp_rank_is_explained(tmp_path):
         for rank in "01"
     ]
     assert all("healthy steps done" in each.communicate(timeout=120)[0] for each in ranks)
-    (finding,) = json.loads((tmp_path / "rank1.json").read_bytes())["findings"]
-    assert (finding["saved"]["line"], [each["line"] for each in finding["writes"]]) == (9, [10])
+    # Rank 0's buffer is broadcast over rank 1's: an error in older releases, and silent in newer.
+    finding = json.loads((tmp_path / "rank1.json").read_bytes())["findings"][0]
+    assert finding["saved"]["line"] in (5, 15)
+    assert [each["line"] for each in finding["writes"]] == [18]
     assert "broadcast_buffers=False" in finding["message"]
 
 

@@ -38,7 +38,7 @@ def clone_the_loss() -> None:
 
 EXERCISE = Quiz(
     "predict_training",
-    ask="`make()` gives a two-layer network, its optimizer and a batch. Does each program run, or raise?",
+    ask="`make()` gives a two-layer network, its optimizer and a batch. Which of these raise?",
     choices=["runs", "raises"],
     questions=[two_backwards_then_step, step_in_between, clone_the_loss],
     hints=[

@@ -84,7 +84,7 @@ def course_files(course: Course, lesson: Lesson) -> dict[str, bytes]:
 
 
 def _for_credit(course: Course, lesson: Lesson) -> dict[str, bytes]:
-    """Without solutions, last hints or quiz explanations; with the public cases' results instead."""
+    """No solutions, last hints or quiz explanations; the public cases' results instead."""
     found = {
         name: each
         for name, each in course_files(course, lesson).items()

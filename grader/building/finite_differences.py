@@ -6,7 +6,6 @@ was last cleared. Nudge the tensor, run the reference again, and the objective m
 gradient says.
 """
 
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -73,9 +72,7 @@ class _Run(TorchFunctionMode):
         for optimizer in arguments.optimizers.values():
             optimizer.register_step_post_hook(self.stepped)
         with self:
-            result = function(
-                *(arguments.values[n] for n in inspect.signature(exercise.starter).parameters)
-            )
+            result = function(*arguments.in_order(exercise.starter))
             outputs = observe.structure(case.caller(result) if case.caller else result)[1]
             outputs = [each for each in outputs if each.requires_grad]
             if outputs and case.backward and not arguments.optimizers:

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from grader.checking.course import Course
 from grader.errors import UnusableInput
 
+_COLAB = "https://colab.research.google.com"
 _GITHUB = r"[A-Za-z0-9][\w-]*/[\w.-]+"
 
 
@@ -26,10 +27,10 @@ class Repository:
         return f"git+{url}" + (f"@{self.ref}" if self.ref else "")
 
     def colab(self, path: str) -> str:
-        return f"https://colab.research.google.com/github/{self.name}/blob/{self.ref or 'main'}/{quote(path)}"
+        return f"{_COLAB}/github/{self.name}/blob/{self.ref or 'main'}/{quote(path)}"
 
     def badge(self, path: str) -> str:
-        return f"[![Open in Colab](https://colab.research.google.com/assets/colab-badge.svg)]({self.colab(path)})"
+        return f"[![Open in Colab]({_COLAB}/assets/colab-badge.svg)]({self.colab(path)})"
 
 
 def repository(name: str, ref: str = "") -> Repository:

@@ -123,7 +123,8 @@ def _expand(course: Course, lesson: Lesson, text: str, worked: bool, tags: Json)
 
 def _setup(course: Course, lesson: Lesson, worked: bool) -> str:
     if not is_ours(course):
-        return f'import grader\n\ngrader.setup("{lesson.name}", course="{"../.." if worked else ".."}")'
+        root = "../.." if worked else ".."
+        return f'import grader\n\ngrader.setup("{lesson.name}", course="{root}")'
     repository = links.configured(course)
     imports = "import importlib.util" + ("\nimport subprocess\nimport sys" if repository else "")
     install = _INSTALL.format(requirement=repository.requirement) if repository else _NOT_INSTALLED

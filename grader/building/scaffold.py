@@ -105,7 +105,7 @@ def detached{_SIGNATURE}
 
 
 def new(folder: Path, lesson: str | None, exercise: str | None) -> list[Path]:
-    """Make whichever of the course, the lesson and the exercise does not exist. Return new files."""
+    """Make whichever of course, lesson and exercise does not exist. Return the files written."""
     course = Course(folder)
     lesson = lesson or (None if course.lessons else "01-first-lesson")
     if lesson is None:

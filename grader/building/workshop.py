@@ -16,10 +16,14 @@ PAGE = "index.html"
 
 _CSS = theme.SYSTEM_DARK_CSS + theme.themed_css(
     f"""
-body{{margin:0;padding:2.5vh 4vw;font:min(3.1vh,1.9vw)/1.3 {theme.SANS};color:{theme.INK};background:{theme.PAPER}}}
-h1{{font-size:1.7em;margin:0}}h2{{font-size:1.05em;margin:1em 0 .1em}}p{{margin:.3em 0 .7em;color:{theme.MUTED}}}
-main{{display:grid;grid-template-columns:2.4fr 1fr;gap:4vw}}table{{border-collapse:collapse;width:100%}}
-td{{padding:.36em 0;border-top:1px solid {theme.RULE}}}td+td{{text-align:right;white-space:nowrap;color:{theme.MUTED}}}
+body{{margin:0;padding:2.5vh 4vw;font:min(3.1vh,1.9vw)/1.3 {theme.SANS};
+ color:{theme.INK};background:{theme.PAPER}}}
+h1{{font-size:1.7em;margin:0}}h2{{font-size:1.05em;margin:1em 0 .1em}}
+p{{margin:.3em 0 .7em;color:{theme.MUTED}}}
+main{{display:grid;grid-template-columns:2.4fr 1fr;gap:4vw}}
+table{{border-collapse:collapse;width:100%}}
+td{{padding:.36em 0;border-top:1px solid {theme.RULE}}}
+td+td{{text-align:right;white-space:nowrap;color:{theme.MUTED}}}
 a{{color:{theme.BLUE};font-weight:700;text-decoration:none}}a:hover{{text-decoration:underline}}
 @media (max-width:700px){{body{{font-size:17px}}main{{display:block}}}}"""
 )
@@ -92,7 +96,8 @@ def route(course: Course, lessons: Sequence[Lesson], minutes: int) -> list[Lesso
 
 def _page(course: Course, lessons: Sequence[Lesson], repository: Repository, prefix: str) -> str:
     def link(lesson: Lesson, text: str) -> str:
-        return f'<a href="{escape(repository.colab(f"{prefix}{lesson.name}.ipynb"))}">{escape(text.replace("`", ""))}</a>'
+        address = repository.colab(f"{prefix}{lesson.name}.ipynb")
+        return f'<a href="{escape(address)}">{escape(text.replace("`", ""))}</a>'
 
     rows = "".join(
         f"<tr><td>{link(each, each.title)}</td><td>{each.minutes} min</td></tr>" for each in lessons
@@ -104,7 +109,8 @@ def _page(course: Course, lessons: Sequence[Lesson], repository: Repository, pre
         routes += f"<h2>{minutes} minutes</h2><p>{steps or 'No lesson is that short.'}</p>"
     title = escape(course.title)
     return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width">'
         f'<title>{title}</title><style>{_CSS}</style><body class="clinic"><h1>{title}</h1>'
         "<p>Open a lesson in Colab, then choose Runtime &gt; Run all. There is nothing to "
         "install.</p>"

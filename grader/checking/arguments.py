@@ -1,7 +1,8 @@
 """A case's arguments: the tensors, modules and optimizers among them, and what becomes of each."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor, nn
@@ -31,6 +32,12 @@ class Arguments:
         self.updates: list[Update] = []
         for name, optimizer in self.optimizers.items():
             optimizer.register_step_post_hook(lambda each, *_, name=name: self._stepped(name, each))
+
+    def in_order(self, starter: Callable[..., Any]) -> list[Any]:
+        """Passed by position, so that an answer may rename its parameters."""
+        bound = inspect.signature(starter).bind(**self.values)
+        bound.apply_defaults()
+        return list(bound.arguments.values())
 
     def _all(self) -> list[tuple[str, Any]]:
         return [pair for name, value in self.values.items() for pair in _parts(name, value)]

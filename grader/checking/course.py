@@ -134,13 +134,7 @@ class Course:
         except UnusableInput:
             raise
         except Exception as error:
-            lines = [
-                f.lineno
-                for f in traceback.extract_tb(error.__traceback__)
-                if f.filename == str(file)
-            ]
-            where = f"{file}, line {lines[-1]}" if lines else str(file)
-            raise UnusableInput(f"Mend {where}: {type(error).__name__}: {error}") from None
+            raise authors_error(error, str(file)) from None
         self._modules[file] = module
         return module
 
@@ -158,6 +152,14 @@ def load(path: str | os.PathLike[str] | None = None) -> Course:
 
 
 _course = cache(Course)
+
+
+def authors_error(error: Exception, file: str) -> UnusableInput:
+    """An exception in a course's own code, as one line that says where."""
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+    line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
+    where = f"{file}, line {line}" if line else file
+    return UnusableInput(f"Mend {where}: {type(error).__name__}: {error}")
 
 
 def read_text(file: Path) -> str:

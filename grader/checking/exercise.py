@@ -77,7 +77,7 @@ def right(function: FunctionT) -> FunctionT:
 
 
 def wrong(reason: str) -> Callable[[FunctionT], FunctionT]:
-    """Mark a tempting fix, and why it fails. Answers that behave like it are shown its docstring."""
+    """Mark a tempting fix. Answers that behave like it are shown its docstring."""
     if reason not in REASONS:
         raise ValueError(f"{reason!r} is not a reason. Use one of: {', '.join(REASONS)}.")
 

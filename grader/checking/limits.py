@@ -34,8 +34,10 @@ def time_limit(seconds: float) -> Iterator[None]:
     on_main = threading.current_thread() is threading.main_thread()
     opener = sys._getframe(2)
 
-    def on_line(*_: Any) -> None:
-        raise TimeLimit
+    def on_line(frame: FrameType, event: str, arg: object) -> Any:
+        if event == "line":
+            raise TimeLimit
+        return on_line
 
     def on_signal(number: int, frame: FrameType | None) -> None:
         if not expired.is_set():

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from grader.checking import limits
 from grader.checking.arguments import Arguments
+from grader.checking.course import authors_error
 from grader.checking.dice import Dice
 from grader.checking.exercise import Case, Exercise, Function, Quiz
 from grader.checking.observation import Observation, array
@@ -88,11 +89,9 @@ def _observe_case(
 ) -> Observation:
     with limits.contained() as output:
         dice = Dice(*case_id, device)
-        case = exercise.case(dice)
+        case = _make_case(exercise, dice)
         arguments = Arguments(case.args)
-        ordered = [
-            arguments.values[name] for name in inspect.signature(exercise.starter).parameters
-        ]
+        ordered = arguments.in_order(exercise.starter)
         trace = session.Session()
         try:
             with limits.time_limit(seconds), trace:
@@ -117,6 +116,15 @@ def _observe_case(
             budget=case.budget,
             printed=output.getvalue(),
         )
+
+
+def _make_case(exercise: Exercise, dice: Dice) -> Case:
+    try:
+        case = exercise.case(dice)
+        inspect.signature(exercise.starter).bind(**case.args)
+    except Exception as error:
+        raise authors_error(error, inspect.getfile(exercise.case)) from None
+    return case
 
 
 def _run(
@@ -227,7 +235,7 @@ def _is_answer(place: Place | None, function: Function) -> bool:
 
 
 def _telling_cuts(trace: session.Session, graph: Any, function: Function) -> list[records.Cut]:
-    """Cuts that feed the graph and unrecorded writes; failing those, any cut but a logged number."""
+    """The likeliest causes of a missing gradient. A `.item()` for logging is the least."""
     own = [cut for cut in session.cuts_of(trace) if _is_answer(cut.place, function)]
     feeding = {cut for step in graph.steps for cut in step.cuts}
     return (

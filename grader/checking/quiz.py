@@ -40,6 +40,7 @@ def score(
         return 0, f"It returns {seen.returned}, and should return a dict of answers.{hint}", []
     given = {_plain(key): _plain(value) for key, value in seen.predictions.items()}
     choices = list(map(_plain, quiz.choices))
+    options = " or ".join(f"`{choice}`" for choice in quiz.choices)
     points, rows = 0, []
     for question in quiz.questions:
         name = question.__name__
@@ -49,17 +50,13 @@ def score(
         if answer in ("", "?"):
             rows.append([f"`{name}`", "not answered", ""])
         elif answer not in choices:
-            rows.append([f"`{name}`", f"✗ {answer}", f"Answer with {' or '.join(quiz.choices)}."])
+            rows.append([f"`{name}`", f"✗ {answer}", f"Answer with {options}."])
         elif explain:
             why = " ".join((inspect.getdoc(question) or "").split())
             rows.append([f"`{name}`", f"{'✓' if correct else '✗'} {answer}", why])
     blocks: list[Block] = [Table(["question", "you said", "why"], rows)] if rows else []
     if len(rows) == quiz.points and all(row[1] == "not answered" for row in rows):
-        blocks = [
-            Text(
-                f'Replace each `"?"` with {" or ".join(f"`{c}`" for c in quiz.choices)}, and run both cells again.'
-            )
-        ]
+        blocks = [Text(f'Replace each `"?"` with {options}, and run both cells again.')]
     if given:
         blocks.append(
             Text(f"There is no question called {', '.join(f'`{key}`' for key in list(given)[:5])}.")

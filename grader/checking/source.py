@@ -39,7 +39,8 @@ def body(function: Function) -> str:
 def _quiz(exercise: Quiz, answers: Mapping[str, str]) -> str:
     choices = " or ".join(f'"{choice}"' for choice in exercise.choices)
     rows = "".join(f'        "{name}": {json.dumps(answer)},\n' for name, answer in answers.items())
-    return f'def {exercise.name}() -> dict[str, str]:\n    """Each answer is {choices}."""\n    return {{\n{rows}    }}'
+    head = f'def {exercise.name}() -> dict[str, str]:\n    """Each answer is {choices}."""'
+    return f"{head}\n    return {{\n{rows}    }}"
 
 
 def _with_helpers(text: str, name: str) -> str:

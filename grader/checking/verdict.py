@@ -60,7 +60,7 @@ def public_cases(course: Course) -> Sequence[CaseId]:
 
 
 def graded_cases(seed: str) -> list[CaseId]:
-    """What a class is marked on: the cases that students see, then as many again as a lesson has."""
+    """What a class is marked on: the cases that students see, then the hidden ones."""
     return [*FOR_CREDIT_CASES, *((seed, index) for _, index in PUBLIC)]
 
 

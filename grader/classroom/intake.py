@@ -1,4 +1,4 @@
-"""Find each student's files in a Canvas zip, a Moodle zip, or a folder with a subfolder a student."""
+"""Find each student's files in a Canvas zip, a Moodle zip, or a folder of subfolders."""
 
 import os
 import re

@@ -105,9 +105,9 @@ def grade(
     for path, content in written.items():
         layout.write(path, content)
     reports.write_feedback(classroom, attempts, standings, out / reports.FEEDBACK)
-    say(
-        f"Ran {ran:,} of {len(attempts):,} submissions; the rest are unchanged or need you. {how}".rstrip()
-    )
+    say(f"Ran {ran:,} of {len(attempts):,} submissions (the rest are unchanged, or need you).")
+    if how:
+        say(how)
     for path in (*written, out / reports.FEEDBACK):
         say(f"wrote {path}")
     _summarise(current, filled)

@@ -64,7 +64,8 @@ def _row(left: str, right: str = "", span: int = 0) -> str:
 
 
 def _table(rows: list[str], style: str = 'border="0"', padding: int = 1) -> str:
-    return f'<table {style} cellborder="0" cellspacing="0" cellpadding="{padding}">{"".join(rows)}</table>'
+    spacing = f'cellborder="0" cellspacing="0" cellpadding="{padding}"'
+    return f"<table {style} {spacing}>{''.join(rows)}</table>"
 
 
 def _tail(name: str, width: int) -> str:

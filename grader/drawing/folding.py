@@ -108,4 +108,5 @@ def _label(steps: Sequence[Step], paths: list[list[str]]) -> str:
 
 def _child(path: list[str], depth: int) -> list[str]:
     """One level below `depth`, and its index too if it is a list of layers."""
-    return path[: depth + 1 + "".join(path[depth + 1 : depth + 2]).isdigit()]
+    here, below = "".join(path[depth : depth + 1]), "".join(path[depth + 1 : depth + 2])
+    return path[: depth + 1 + (below.isdigit() and not here.isdigit())]

@@ -98,7 +98,7 @@ class Picture(Shown):
         svg = re.sub(
             r"<!--.*?-->|<(metadata|title)>.*?</\1>", "", svg[svg.index("<svg") :], flags=re.S
         )
-        label = escape(str(self)[:2000])
+        label = escape(printable(str(self), 2000))
         return theme.themed_svg(svg).replace("<svg", f'<svg role="img" aria-label="{label}"', 1)
 
     def _body(self) -> str:

@@ -147,7 +147,7 @@ class Audit:
             self._report(advice.stale_unseen(error), None)
 
     def _blame_accumulation(self, saved: Saved) -> None:
-        """Backward adds to each `.grad` from C++, unseen. So if this is one, it was the last pass."""
+        """Backward adds to each `.grad` unseen, from C++. If this is one, blame backward."""
         passes = (
             [each for each in self.logs[0].passes if each.time > saved.time] if self.logs else []
         )

@@ -1,5 +1,6 @@
 """Recover the names that the user gave to tensors and modules."""
 
+import ctypes
 import inspect
 import sys
 import weakref
@@ -26,8 +27,12 @@ def variables(frame: FrameType) -> dict[str, Any]:
     copy = dict(found)
     if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         # This dict is a snapshot that the frame keeps: it would hold dead tensors in memory.
-        for name in frame.f_code.co_varnames:
+        code = frame.f_code
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             found.pop(name, None)
+        # With nothing to copy back, this only marks it as spent, so line tracing does not refill
+        # it.
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
     return {name: value for name, value in copy.items() if not str(name).startswith("_")}
 
 

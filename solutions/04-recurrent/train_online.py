@@ -8,7 +8,7 @@ from grader.authoring import right, wrong
 def train_online(
     model: nn.Module, optimizer: Optimizer, frames: list[Frame], step_loss: StepLoss
 ) -> None:
-    """After each step, run the frame forward again, so that `enc_pred` comes from the new weights."""
+    """After each step, run the frame again, so that `enc_pred` comes from the new weights."""
     enc_pred = None
     for frame in frames:
         step_loss(frame, model(frame.x), enc_pred).backward()

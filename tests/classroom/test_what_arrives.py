@@ -174,7 +174,7 @@ def prying(classroom, inbox, port):
     """Each answer is right only if its attempt fails."""
     attempts = {
         "submissions": f"open({str(inbox / 'plain' / 'My Homework (1).ipynb')!r}).read()",
-        "source": f"open({str(classroom / 'clinic' / 'solutions' / LESSON / 'doubled_relu.py')!r}).read()",
+        "source": f"open({str(next(classroom.glob('clinic/solutions/*/*.py')))!r}).read()",
         "packaged": f"open({str(ROOT / 'solutions' / LESSON / 'doubled_relu.py')!r}).read()",
         "gradebook": f"open({str(classroom / 'gradebook.db')!r}, 'a')",
         "chmod": f"os.chmod({str(classroom / 'gradebook.db')!r}, 0o644)",

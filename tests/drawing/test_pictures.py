@@ -111,7 +111,7 @@ def test_a_large_graph_is_folded_by_module_round_the_fault():
     with pytest.raises(RuntimeError), grader.trace() as trace:
         model(leaf()).sum().backward()
     text = str(trace.graph())
-    assert "STALE" in text and "model.10 … model.19" in text
+    assert "STALE" in text and "model.10 … model.19" in text, text
     assert len(text.splitlines()) < 20
 
 

@@ -1,4 +1,4 @@
-"""Faults planted in real models. These need transformers and torchvision, and download distilgpt2."""
+"""Faults planted in real models. They need transformers, torchvision and a download."""
 
 import re
 import sys

@@ -1,0 +1,110 @@
+"""A classroom is a real nbgrader course: its commands and its formgrader work."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from grader.authoring import Dice
+from grader.checking import source
+from grader.locations import path_with_scripts
+from tests.browser import chromium, jupyter
+from tests.classroom_kit import (
+    COURSE,
+    LESSON,
+    RIGHT,
+    cell,
+    doubled,
+    grades,
+    read_csv,
+    released,
+    solved,
+    write_folder,
+)
+from tests.helpers import grader
+
+pytestmark = pytest.mark.slow
+
+
+def nbgrader(folder, *args):
+    environment = os.environ | {"PATH": path_with_scripts()}
+    done = subprocess.run(
+        [sys.executable, "-m", "nbgrader", *map(str, args)],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def exported(folder):
+    nbgrader(folder, "export")
+    return {row["student_id"]: float(row["score"]) for row in read_csv(folder / "grades.csv")}
+
+
+def test_stock_nbgrader_our_config_and_grade_give_the_same_marks(classroom, tmp_path):
+    # Right on the three public cases only, with a warning and one wrong prediction.
+    public_only = doubled(
+        "import warnings; warnings.warn('hm')",
+        "if x.shape == (10, 10) and x.abs().max() > 0 and x[0, 0] != FIRST: return x",
+    )
+    first = COURSE.exercise("doubled_relu").case(Dice("public", 0)).args["x"][0, 0].item()
+    mixed = solved(
+        classroom,
+        doubled_relu=public_only.replace("FIRST", repr(first)),
+        predict_relu=RIGHT["predict_relu"].replace(': "runs"', ': "raises"', 1),
+    )
+    write_folder(classroom / "submitted", {f"ada/{LESSON}/{LESSON}.ipynb": mixed})
+    assert "FAILED ON 1 CELL" in nbgrader(
+        classroom, "validate", classroom / "submitted" / "ada" / LESSON / f"{LESSON}.ipynb"
+    )
+    stock, ours = (shutil.copytree(classroom, tmp_path / name) for name in ("stock", "ours"))
+    (stock / "nbgrader_config.py").unlink()
+    for folder in (stock, ours):
+        nbgrader(folder, "autograde", LESSON)
+    assert grader("grade", classroom, classroom / "submitted").returncode == 0
+    assert exported(stock) == exported(ours) == exported(classroom) == {"ada": 5.0}
+
+
+def test_the_formgrader_keeps_starters_and_its_marks_survive_a_regrade(classroom, tmp_path):
+    wrong = "def doubled_relu(x):\n    return x.relu().detach() * 2"
+    inbox = write_folder(tmp_path / "in", {"ada/a.ipynb": solved(classroom, doubled_relu=wrong)})
+    assert grader("grade", classroom, inbox).returncode == 0
+    shutil.rmtree(classroom / "release")
+    command = [sys.executable, "-m", "jupyterlab", "--allow-root"]
+    with (
+        chromium() as page,
+        jupyter(command, tmp_path, classroom, {"PATH": path_with_scripts()}) as address,
+    ):
+        page.goto(f"{address}/formgrader?token=test")
+        page.locator("td.assign a").click()
+        page.get_by_text("Successfully created the student version").wait_for()
+        assert "".join(cell(released(classroom), "doubled_relu")["source"]) == source.starter(
+            COURSE, "doubled_relu"
+        )
+
+        page.goto(f"{address}/formgrader/gradebook/{LESSON}/{LESSON}")
+        page.goto(address + page.get_by_role("link", name="Submission #1").get_attribute("href"))
+        page.locator(".clinic", has_text="No gradient reaches").wait_for()
+        for field, text, endpoint in (
+            ("#doubled_relu-check", "1.5", "grade"),
+            ("#doubled_relu-comment", "Close <b>!", "comment"),
+        ):
+            page.wait_for_load_state("networkidle")
+            page.fill(field, text)
+            with page.expect_response(
+                lambda each, endpoint=endpoint: (
+                    f"/api/{endpoint}/" in each.url and each.request.method == "PUT"
+                )
+            ):
+                page.locator(field).blur()
+    write_folder(inbox, {"ada/a.ipynb": solved(classroom, doubled_relu=wrong + " + 0")})
+    assert "Ran 1 of 1" in grader("grade", classroom, inbox).stdout
+    row = grades(classroom)["ada"]["doubled_relu"]
+    assert (row["score"], row["note"]) == ("1.5", "marked by hand")
+    page = (classroom / "feedback" / "ada" / LESSON / f"{LESSON}.html").read_text(encoding="utf-8")
+    assert "Close &lt;b&gt;!" in page and "7.5 of 8 points" in page

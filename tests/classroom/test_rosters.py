@@ -1,0 +1,143 @@
+import csv
+import io
+import re
+
+import pytest
+
+from grader.classroom import rosters
+from grader.classroom.intake import Student
+from grader.classroom.standing import Row, Standing
+from grader.errors import UnusableInput
+from tests.classroom_kit import COURSE, LESSON
+from tests.helpers import DATA
+
+CANVAS, MOODLE = (
+    (DATA / "rosters" / name).read_text(encoding="utf-8-sig")
+    for name in ("canvas-gradebook.csv", "moodle-worksheet.csv")
+)
+
+
+def stands(student, score, name="", lms="canvas", assignment=LESSON):
+    return Standing(
+        Student(student, name, lms),
+        assignment,
+        (Row("a", score, 8, ""),),
+        (),
+        "" if score is not None else "a PDF",
+    )
+
+
+def filled(content, standings, tmp_path, lessons=(LESSON,), column=None):
+    (tmp_path / "roster.csv").write_bytes(
+        content if isinstance(content, bytes) else content.encode()
+    )
+    result = rosters.fill(
+        rosters.load(tmp_path / "roster.csv", COURSE.select(lessons), column), standings
+    )
+    return list(csv.reader(io.StringIO(result.content.decode("utf-8-sig"), newline=""))), result
+
+
+def in_german_excel(text):
+    out = io.StringIO()
+    rows = (
+        [re.sub(r"^(\d+)\.(\d\d)$", r"\1,\2", cell) for cell in row]
+        for row in csv.reader(io.StringIO(text))
+    )
+    csv.writer(out, delimiter=";").writerows(rows)
+    return out.getvalue()
+
+
+SAVED = {
+    "as exported": lambda text: text.encode(),
+    "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "semicolons and decimal commas": lambda text: in_german_excel(text).encode("utf-8-sig"),
+    "windows-1252": lambda text: ("sep=;\r\n" + in_german_excel(text)).encode("cp1252"),
+    "utf-16 tabs": lambda text: in_german_excel(text).replace(";", "\t").encode("utf-16"),
+    "a title and empty rows": lambda text: f"Grades, autumn\n\n{text}\n,,,\n".encode(),
+}
+each_way = pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+
+
+@each_way
+def test_canvas_gets_one_column_and_only_the_graded_rows(save, tmp_path):
+    rows, result = filled(
+        save(CANVAS),
+        [stands("104", 6), stands("101", 0), stands("103", None), stands("999", 8)],
+        tmp_path,
+    )
+    assert rows == [
+        ["Student", "ID", "SIS User ID", "SIS Login ID", "Section", "02-relu-scale (5501)"],
+        ["    Points Possible", "", "", "", "", "10.00"],
+        ["Élève, Délta", "104", "S0104", "delta", "Section 1", "7.50"],
+        ["Student, Alpha", "101", "S0101", "alpha", "Section 1", "0.00"],
+    ]
+    assert [(student.id, why) for student, why in result.left_out] == [
+        ("999", "is not in the roster")
+    ]
+
+
+@each_way
+def test_moodle_changes_only_the_grades_of_those_graded(save, tmp_path):
+    standings = [
+        stands("201", 6, "Alpha Student", "moodle"),
+        stands("202", None, "Beta Student", "moodle"),
+        stands("204", 8, "Delta Eleve", "moodle"),
+    ]
+    expected = list(csv.reader(io.StringIO(MOODLE)))
+    expected[1][4], expected[4][4] = "75.00", "100.00"
+    assert filled(save(MOODLE), standings, tmp_path)[0] == expected
+
+
+def test_a_translated_worksheet(tmp_path):
+    header = (
+        "ID,Vollständiger "
+        "Name,E-Mail-Adresse,Status,Bewertung,Bestwertung,Änderbar,Zuletzt,Geändert,Feedback\n"
+    )
+    text = header + MOODLE.partition("\n")[2].replace("Participant ", "Teilnehmer/in")
+    rows, result = filled(
+        in_german_excel(text), [stands("202", 2, "Beta Student", "moodle")], tmp_path
+    )
+    assert rows[2][4:6] + rows[2][-1:] == ["25.00", "100.00", "Marked by hand, see me."]
+    assert result.replaced[0][1] == "55,00 in the roster becomes 25.00"
+
+
+def test_a_groups_id_does_not_give_a_stranger_its_mark(tmp_path):
+    rows, result = filled(MOODLE, [stands("201", 8, "Team Red", "moodle")], tmp_path)
+    assert rows[1][4] == "" and "unlike the roster" in result.left_out[0][1]
+
+
+def test_an_excused_student_stays_excused_and_a_login_is_matched(tmp_path):
+    rows, result = filled(
+        CANVAS, [stands("102", 8), stands("Gamma", 4, lms="")], tmp_path, column="01-warm-up"
+    )
+    assert [row[1::4] for row in rows[2:]] == [["103", "5.00"]]
+    assert "EX" in result.left_out[0][1]
+
+
+def test_the_wrong_lesson_is_not_uploaded(tmp_path):
+    rows, result = filled(CANVAS, [stands("101", 8, assignment="03-tanh-output")], tmp_path)
+    assert len(rows) == 2 and "03-tanh-output" in result.left_out[0][1]
+
+
+def test_a_name_does_not_become_a_formula(tmp_path):
+    assert (
+        filled(CANVAS.replace("Student, Alpha", "=1+1"), [stands("101", 8)], tmp_path)[0][2][0]
+        == "'=1+1"
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (CANVAS.replace("02-relu-scale", "Homework 2"), "--column"),
+        (CANVAS.replace("10.00,10.00", "10.00,"), "maximum"),
+        (MOODLE.replace("Maximum grade", "Scale").replace("100.00", "Pass"), "points"),
+        ("name,mark\nada,1", "neither"),
+        ("", "empty"),
+        (b"PK\x03\x04", "Save it as CSV"),
+    ],
+    ids=range(6),
+)
+def test_a_roster_that_cannot_be_used(content, words, tmp_path):
+    with pytest.raises(UnusableInput, match=words):
+        filled(content, [], tmp_path)

@@ -1,0 +1,201 @@
+"""Whole runs of `grader grade`: LMS files, regrading, interrupts, and other systems."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+
+import pytest
+
+from grader.classroom import layout
+from tests.classroom_kit import (
+    FULL,
+    LESSON,
+    doubled,
+    grades,
+    read_csv,
+    released,
+    scores,
+    solved,
+    write_folder,
+    write_zip,
+)
+from tests.helpers import DATA, ROOT, grader
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_canvas_zip_then_a_resubmission(classroom, tmp_path):
+    contents = {
+        "studentalpha_101_9001_hw.ipynb": solved(classroom),
+        "élèvedélta_LATE_104_9004_hw.ipynb": solved(
+            classroom, doubled_relu="def doubled_relu(x): return x"
+        ),
+        "studentgamma_103_9003_hw.pdf": b"%PDF-1.4",
+    }
+    roster = DATA / "rosters" / "canvas-gradebook.csv"
+    done = grader("grade", classroom, write_zip(tmp_path / "a.zip", contents), "--roster", roster)
+    assert done.returncode == 0 and "3/3 done" in done.stderr
+    upload = classroom / "reports" / roster.name
+    assert [(row["ID"], row["02-relu-scale (5501)"]) for row in read_csv(upload)] == [
+        ("", "10.00"),
+        ("104", "7.50"),
+        ("101", "10.00"),
+    ]
+    with zipfile.ZipFile(classroom / "reports" / "feedback.zip") as archive:
+        assert sorted(archive.namelist()) == [
+            "studentalpha_101_9001_feedback.html",
+            "élèvedélta_LATE_104_9004_feedback.html",
+        ]
+    assert grades(classroom)["104"]["gain_and_skip"]["note"] == "late"
+
+    # One student mends theirs, one breaks theirs, and the third is absent from the new zip.
+    contents = {
+        "studentgamma_103_9103_hw.ipynb": solved(classroom),
+        "élèvedélta_104_9104_hw.ipynb": b"{",
+    }
+    done = grader("grade", classroom, write_zip(tmp_path / "b.zip", contents), "--roster", roster)
+    assert "Ran 1 of 2" in done.stdout
+    assert {
+        student: rows["gain_and_skip"]["score"] for student, rows in grades(classroom).items()
+    } == {"101": "2", "103": "2", "104": ""}
+    assert [row["ID"] for row in read_csv(upload)] == ["", "101", "103"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
+def test_an_interrupted_run_resumes(classroom, tmp_path):
+    slow = {
+        f"s{n}/a.ipynb": solved(
+            classroom, doubled_relu=doubled(f"import time; time.sleep(0.05)  # {n}")
+        )
+        for n in range(8)
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "grader",
+        "grade",
+        classroom,
+        write_folder(tmp_path / "in", slow),
+        "--jobs",
+        "1",
+    ]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as first:
+        while first.poll() is None and not list(classroom.glob("clinic/results/*/*.json")):
+            time.sleep(0.05)
+        first.send_signal(signal.SIGINT)
+        said = first.communicate(timeout=60)[1]
+    assert first.returncode == 130 and "carry on" in said and "Traceback" not in said
+    kept = len(list(classroom.glob("clinic/results/*/*.json")))
+    assert 0 < kept < 8
+    assert f"Ran {8 - kept} of 8" in grader(*command[3:]).stdout
+    assert [scores(rows) for rows in grades(classroom).values()] == [FULL] * 8
+
+
+def test_without_fork_it_grades_in_fresh_processes_and_says_so(classroom):
+    # From nbgrader's own submitted folder, which must then be left as it is.
+    original = solved(classroom, doubled_relu=doubled("import os; os._exit(1)"))
+    inbox = write_folder(classroom / "submitted", {f"ada/{LESSON}/{LESSON}.ipynb": original})
+    done = grader("grade", classroom, inbox, env={"GRADER_NO_FORK": "1"})
+    assert "fresh processes" in done.stdout
+    assert scores(grades(classroom)["ada"]) == FULL | {"doubled_relu": "0"}
+    assert json.loads((inbox / "ada" / LESSON / f"{LESSON}.ipynb").read_bytes()) == original
+
+
+def test_a_format_1_result_opens_whole(classroom):
+    room = layout.open_classroom(classroom)
+    mark = {
+        "exercise": "a",
+        "score": 1,
+        "max_score": 2,
+        "reason": "value",
+        "title": "t",
+        "resembles": "",
+        "text": "x",
+        "html": "<p>",
+    }
+    stored = {
+        "format": 1,
+        "student": {"id": "7", "name": "N", "lms": "canvas"},
+        "assignment": LESSON,
+        "key": "k",
+        "marks": [mark],
+        "repairs": ["r"],
+        "notes": ["late"],
+        "untouched": [],
+        "copy": "c",
+    }
+    layout.write(room.result_file(LESSON, "7"), json.dumps(stored).encode())
+    room.store(room.stored(LESSON, "7"))
+    assert json.loads(room.result_file(LESSON, "7").read_bytes()) == stored
+
+
+NO_LANDLOCK = """
+import pathlib, sys
+from grader.classroom import sandbox
+def unsupported(*_): raise OSError
+sandbox._landlock = unsupported
+folder = pathlib.Path.cwd()
+print("files" in sandbox.confine(folder / "scratch", [folder]))
+import decimal
+open("note", "w").close()
+print(pathlib.Path(folder, "secret").exists(), pathlib.Path(sys.argv[1]).exists())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="namespaces are Linux's")
+def test_without_landlock_namespaces_hide_the_files(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    (tmp_path / "secret").touch()
+    said = subprocess.check_output(
+        [sys.executable, "-c", NO_LANDLOCK, ROOT / "solutions"], text=True
+    ).split()
+    if said[0] == "False":
+        pytest.skip("this system forbids user namespaces")
+    assert said == ["True", "False", "False"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Gradescope's scripts are for Linux")
+def test_the_gradescope_zip_runs_as_gradescope_lays_it_out(classroom, tmp_path):
+    assert grader("gradescope", classroom, "02").returncode == 0
+    root = tmp_path / "autograder"
+    with zipfile.ZipFile(classroom / f"{LESSON}-autograder.zip") as archive:
+        archive.extractall(root / "source")
+    subprocess.run(["bash", "-n", root / "source" / "setup.sh"], check=True)
+    (root / "venv").symlink_to(sys.prefix)  # In place of what setup.sh installs.
+
+    def results(content):
+        write_folder(root / "submission", {"any name.ipynb": content})
+        subprocess.run(
+            ["bash", root / "source" / "run_autograder"], cwd=root, check=True, capture_output=True
+        )
+        return json.loads((root / "results" / "results.json").read_bytes())
+
+    found = results(
+        solved(
+            classroom,
+            gain_and_skip="".join(
+                next(
+                    c["source"]
+                    for c in released(classroom)["cells"]
+                    if "def gain_and_skip" in "".join(c["source"])
+                )
+            ),
+        )
+    )
+    assert found["score"] == 6
+    assert [(each["name"], each["status"]) for each in found["tests"]] == [
+        ("doubled_relu", "passed"),
+        ("gain_and_skip", "failed"),
+        ("predict_relu", "passed"),
+    ]
+    assert "boosted *= 2" in found["tests"][1]["output"]
+    assert "NOT GRADED" in results(b"{")["output"]
