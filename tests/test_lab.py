@@ -22,7 +22,7 @@ def test_run_a_lesson_see_the_graph_type_the_fix_see_the_pass(tmp_path):
         page.get_by_role("heading", name="0. What autograd remembers").wait_for()
         page.get_by_text("| Idle").wait_for()
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
         page.get_by_text("0 of 6 points").wait_for()
         verdict = page.locator(".clinic", has_text="smooth_relu: not solved yet")
         assert verdict.locator("svg text", has_text="WRITTEN HERE").is_visible()

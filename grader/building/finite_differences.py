@@ -54,11 +54,17 @@ class _Run(TorchFunctionMode):
         }
         func(*args, **kwargs)
         loss = sum(each.sum().item() for each in calls.tensors(args[:1]))
-        for name, leaf in self.leaves.items():
-            old = before[name]
-            if old is None or not old.any():
-                self.objectives[name] = 0.0
-            if leaf.grad is not None and (old is None or not torch.equal(old, leaf.grad)):
+        reached = {
+            name
+            for name, leaf in self.leaves.items()
+            if leaf.grad is not None
+            and ((old := before[name]) is None or not torch.equal(old, leaf.grad))
+        }
+        # A loss belongs to all of an optimizer's weights, so one that it misses is caught.
+        for group in self.groups:
+            if not any((old := before[name]) is not None and old.any() for name in group):
+                self.objectives |= dict.fromkeys(group, 0.0)
+            for name in group if reached & set(group) else ():
                 self.objectives[name] += loss
 
     def run(self, function: Function, exercise: Exercise, case_id: CaseId) -> None:
@@ -66,6 +72,9 @@ class _Run(TorchFunctionMode):
         case = exercise.case(dice)
         arguments = Arguments(case.args)
         self.leaves = arguments.leaves
+        self.groups = [self.weights_of(each) for each in arguments.optimizers.values()] or [
+            list(self.leaves)
+        ]
         self.steps = dict.fromkeys(self.leaves, 0)
         for name in self.leaves:
             self.apply_nudge(name, arguments.tensors.get(name))
@@ -82,13 +91,15 @@ class _Run(TorchFunctionMode):
             for name in self.leaves:
                 self.note(name)
 
-    def stepped(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+    def weights_of(self, optimizer: torch.optim.Optimizer) -> list[str]:
         own = {id(each) for group in optimizer.param_groups for each in group["params"]}
-        for name, leaf in self.leaves.items():
-            if id(leaf) in own:
-                self.note(name)
-                self.steps[name] += 1
-                self.apply_nudge(name, leaf)
+        return [name for name, leaf in self.leaves.items() if id(leaf) in own]
+
+    def stepped(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        for name in self.weights_of(optimizer):
+            self.note(name)
+            self.steps[name] += 1
+            self.apply_nudge(name, self.leaves[name])
 
     def note(self, name: str) -> None:
         leaf = self.leaves[name]

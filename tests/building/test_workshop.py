@@ -77,6 +77,8 @@ def test_a_for_credit_notebook_gives_no_answer_away(lesson):
                     *(f for f, reason in COURSE.labelled(name) if reason == "passed"),
                 )
             ]
+            # Where the fault is in a helper, the exercise's own body is the starter's.
+            secrets = [each for each in secrets if each != source.body(exercise.starter)]
         assert [each for each in secrets if "".join(each.replace("'", '"').split()) in text] == []
 
 
