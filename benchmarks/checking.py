@@ -33,7 +33,8 @@ def main() -> None:
         print(f"{name:24} {medians[name]:.3f} s")
     slowest = max(medians, key=medians.__getitem__)
     print(
-        f"median {statistics.median(medians.values()):.3f} s; slowest {slowest}, {medians[slowest]:.3f} s"
+        f"median {statistics.median(medians.values()):.3f} s; slowest {slowest}, "
+        f"{medians[slowest]:.3f} s"
     )
 
 

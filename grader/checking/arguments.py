@@ -58,8 +58,11 @@ class Arguments:
         changed = {}
         for name, tensor in self.tensors.items():
             now = array(tensor)
-            # repr, since a NaN is not equal to itself.
-            if repr((internals.version(tensor), now)) != repr(self._before[name]):
+            version, before = self._before[name]
+            # The second test is for a NaN, which is not equal to itself.
+            if internals.version(tensor) != version or (
+                now != before and repr(now) != repr(before)
+            ):
                 memory = records.known_memory(tensor)
                 writes = memory.writes_after(0) if memory else []
                 own = [w.place for w in writes if w.manner not in ("optimizer", "fused")]

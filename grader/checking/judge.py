@@ -162,8 +162,9 @@ def _training(seen: Observation, expected: Observation) -> Iterator[Fault]:
         number = done[true.optimizer]
         done[true.optimizer] += 1
         yours = steps[true.optimizer][number]
-        when = f" at step {number + 1} of {len(true_steps[true.optimizer])}"
-        when += f" of `{true.optimizer}`" if len(names) > 1 else ""
+        count = len(true_steps[true.optimizer])
+        when = f" at step {number + 1} of {count}" if count > 1 else ""
+        when += f" (`{true.optimizer}`)" if len(names) > 1 else ""
         previous = steps[true.optimizer][number - 1] if number else None
         if previous and _not_cleared(yours, true, previous):
             advice = Text("Gradients add up until `zero_grad()` clears them.")

@@ -94,7 +94,7 @@ def _observe_case(
         ordered = arguments.in_order(exercise.starter)
         trace = session.Session()
         try:
-            with limits.time_limit(seconds), trace:
+            with trace, limits.time_limit(seconds):
                 seen = _run(function, ordered, case, arguments, dice, trace)
         except BaseException as error:
             seen = failure(error, seconds)
@@ -105,6 +105,8 @@ def _observe_case(
             findings = ()  # The answer caught that error, and then met another.
         if device != "cpu" and seen.error:
             seen = replace(seen, made_on_cpu=_made_on_cpu(function))
+        if seen.error and not findings:  # An endless loop's graph is large, and beside the point.
+            return replace(seen, printed=output.getvalue())
         own = (each for each in session.writes_of(trace) if _is_answer(each, function))
         graph = session.snapshot_of(trace, trace.findings.index(findings[0]) if findings else None)
         return replace(

@@ -13,6 +13,7 @@ from grader.checking.observation import Observation
 from grader.checking.observe import PUBLIC, CaseId, observe
 from grader.drawing.cards import Block, Card, Code, Line, Text, prose, words
 from grader.drawing.graph import Graph
+from grader.drawing.timeline import timeline
 from grader.errors import UnusableInput
 
 FOR_CREDIT_CASES = PUBLIC[:3]
@@ -181,7 +182,8 @@ def _praise(course: Course, name: str, seen: Observation) -> list[Block]:
             Text(f"Its graph keeps {seen.saved_bytes:,} bytes of the {seen.budget:,} allowed.")
         )
     if seen.graph and seen.graph.steps:
-        blocks.append(Graph(seen.graph))
+        # What a loop got right is the order of events, and its graph is large and says little.
+        blocks.append(timeline(seen.graph) if seen.updates else Graph(seen.graph))
     if not course.for_credit:
         ways = [
             course.reference(name),

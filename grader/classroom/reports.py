@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from grader.checking.course import Course
+from grader.checking.exercise import Quiz
 from grader.classroom import layout, spreadsheets
 from grader.classroom.layout import Classroom, Result
 from grader.classroom.sorting import Attempt
@@ -92,7 +94,7 @@ def class_report(classroom: Classroom, standings: Sequence[Standing]) -> bytes:
     for name, lesson in classroom.course.lessons.items():
         own = [each for each in standings if each.assignment == name]
         if graded := [each for each in own if not each.needs_you]:
-            cards.append(Card("note", lesson.title, _summary(graded)))
+            cards.append(Card("note", lesson.title, _summary(classroom.course, graded)))
         if stuck := [
             [each.student.id, each.student.name, each.needs_you] for each in own if each.needs_you
         ]:
@@ -102,7 +104,7 @@ def class_report(classroom: Classroom, standings: Sequence[Standing]) -> bytes:
     return picture.page("Class report", *(card.html() for card in cards)).encode(errors="replace")
 
 
-def _summary(graded: Sequence[Standing]) -> list[Block]:
+def _summary(course: Course, graded: Sequence[Standing]) -> list[Block]:
     out_of = graded[0].out_of
     totals = Counter(round(each.total) for each in graded)
     spread = {str(points): totals[points] for points in range(max(round(out_of), *totals) + 1)}
@@ -120,7 +122,10 @@ def _summary(graded: Sequence[Standing]) -> list[Block]:
         plots.bars(solved, "share of students with full marks", "{:.0%}", theme.GREEN),
     ]
     mistakes = Counter(
-        f"{row.exercise}: {row.mistake}" for each in graded for row in each.rows if row.mistake
+        f"{row.exercise}: {row.mistake}"
+        for each in graded
+        for row in each.rows
+        if row.mistake and not isinstance(course.exercise(row.exercise), Quiz)
     )
     if mistakes:
         blocks += [

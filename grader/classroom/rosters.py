@@ -78,6 +78,9 @@ def _canvas(
             f"{path} has no assignment columns or no Points Possible row. Export the "
             "gradebook from Canvas again."
         )
+    points[0][0] = "    " + points[0][0].strip()  # As Canvas writes it.
+    for row in rows:
+        row[identity] = re.sub(r"[.,]0+$", "", row[identity].strip().lstrip("'"))
     groups = (
         [(wanted, [wanted], lessons)]
         if wanted
@@ -207,7 +210,7 @@ class _Finder:
         self.others: dict[str, list[int]] = defaultdict(list)
         for at, row in enumerate(roster.rows):
             own = row[keys.index("id")] if roster.lms == "canvas" else re.sub(r"\D", "", row[0])
-            self.ids[re.sub(r"[.,]0+$", "", own.strip().lstrip("'"))].append(at)
+            self.ids[own].append(at)
             names = {
                 *row[: roster.leading],
                 *(cell.partition("@")[0] for cell in row[: roster.leading]),

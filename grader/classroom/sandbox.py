@@ -68,7 +68,7 @@ def confine(scratch: Path, hidden: Sequence[Path]) -> list[str]:
     if sys.platform != "linux":
         return []
     held = ["memory"] if _attempt(_limit_resources) else []
-    _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    _attempt(lambda: _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
     if _attempt(lambda: _landlock(scratch, hidden)) or _attempt(
         lambda: _namespaces(scratch, hidden)
     ):

@@ -27,7 +27,7 @@ def read(path: Path) -> list[list[str]]:
     text = re.sub(r"\Asep=.\r?\n", "", _decode(content).rstrip("\x1a\0"))
     try:
         tables = [
-            list(csv.reader(io.StringIO(text, newline=""), delimiter=each, skipinitialspace=False))
+            list(csv.reader(io.StringIO(text, newline=""), delimiter=each, skipinitialspace=True))
             for each in ",;\t|"
         ]
     except csv.Error as error:

@@ -59,7 +59,7 @@ class Line:
                 f"{escape(place.inside.source)}</div>"
             )
         return (
-            f'<div class="line{"" if self.caption in ("saved", "safe") else " write"}">'
+            f'<div class="line{"" if self.caption in ("saved", "safe", "view") else " write"}">'
             f"<b>{escape(self.caption)}</b><div><code>{escape(place.source)}</code>{inside}</div>"
             f'<span class="where">{escape(place.label + within(place))}</span></div>'
         )

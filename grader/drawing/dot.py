@@ -5,7 +5,6 @@ in program order, with the leaves that each reads on its left and what it saved 
 """
 
 import math
-import re
 from collections import defaultdict
 from html import escape
 from itertools import pairwise
@@ -49,7 +48,9 @@ def _small(text: str, colour: str = theme.MUTED) -> str:
 
 
 def _source(place: Place, width: int = _SOURCE_WIDTH) -> str:
-    code = re.sub(r"\s{2,}#[^'\"]*$", "", place.source)
+    code, _, comment = place.source.partition("  # ")
+    if code.count('"') % 2 or code.count("'") % 2:  # That was inside a string.
+        code += f"  # {comment}" * bool(comment)
     return _text(printable(code, width), size=10, face="Courier")
 
 
@@ -76,6 +77,11 @@ def _tail(name: str, width: int) -> str:
     return "…" + (end.partition(".")[2] or end)
 
 
+def _end(label: str) -> str:
+    name = label.rpartition("/")[2]
+    return name if len(name) <= 26 else "…" + name[-25:]
+
+
 def _in_library(place: Place | None) -> Place | None:
     """In someone else's model every node has the same line of the user's, so show the model's."""
     inside = place and place.inside
@@ -88,6 +94,7 @@ class _Drawing:
         self.focus = focus_of(snapshot)
         self.used: set[str] = set()
         self.blamed: set[object] = set()
+        self.with_inputs: set[str] = set()
         self.with_writer: set[str] = set()
         self.dot = graphviz.Digraph(
             graph_attr={"bgcolor": theme.PAPER, "nodesep": "0.28", "ranksep": "0.2", "pad": "0.06"},
@@ -95,7 +102,8 @@ class _Drawing:
             edge_attr={"color": theme.MUTED, "arrowsize": "0.6", "fontname": "Helvetica"},
         )
         lines = [place for i in plan.shown if (place := self.steps[i].place)]
-        self.main_file = lines[-1].file if lines else ""
+        own = [place.file for place in lines if places.owner(place.file) is places.Owner.USER]
+        self.main_file = own[-1] if own else ""
         lines = [_in_library(place) or place for place in lines]
         self.width = 6 * min(max([len(p.source) for p in lines] + [26]), _SOURCE_WIDTH) + 8
         self.sharing: dict[int, list[tuple[int, int]]] = defaultdict(list)
@@ -118,7 +126,7 @@ class _Drawing:
         if place is None:
             return _small("line ?")
         short = place.file == self.main_file and not place.label.startswith("cell ")
-        return _small(f"line {place.line}" if short else place.label.rpartition("/")[2][-26:])
+        return _small(f"line {place.line}" if short else _end(place.label))
 
     def item(self, kind: str, rows: list[str], port: str = "") -> str:
         self.used.add(kind)
@@ -181,6 +189,7 @@ class _Drawing:
             rows += [_row(_source(cut.place, 30))] if cut.place else []
             items.append(self.item("cut", [*rows, _row(self.where(cut.place))]))
         if items:
+            self.with_inputs.add(f"n{i}")
             self.stack(f"l{i}", items, "left")
             self.beside(f"l{i}", f"n{i}")
             style = {"color": theme.GREEN} if leaves else {"color": theme.AMBER, "arrowhead": "tee"}
@@ -260,6 +269,10 @@ class _Drawing:
             self.dot.edge(upper, lower, style=style, weight="100", minlen=str(1 + (upper in gaps)))
         for upper, lower in sorted(arrows - set(pairwise(order))):
             self.dot.edge(upper, lower, weight="0")
+        # Without an edge from above, dot may put a leaf on the wrong side of its node.
+        for upper, lower in pairwise(order):
+            if lower in self.with_inputs:
+                self.dot.edge(upper, "l" + lower[1:], style="invis", weight="0")
         self.same_memory(order)
         if self.snapshot.refused:
             self.refusal(self.snapshot.refused, order)

@@ -47,8 +47,9 @@ def plan(snapshot: Snapshot) -> Plan:
     beside = frozenset(leaves | {i for i in transposes if steps[i].inputs})
     ops = [i for i in range(len(steps)) if i not in beside]
     focus = focus_of(snapshot)
-    # With a fault to find, the saved tensors count as clutter too.
-    boxes = len(steps) + (0 if focus is None else sum(len(step.kept) for step in steps))
+    # With a fault to find, saved tensors and extra arrows count too.
+    clutter = sum(len(step.kept) + max(len(step.inputs) - 1, 0) for step in steps)
+    boxes = len(steps) + (0 if focus is None else clutter)
     if boxes <= FOLD_ABOVE or len(ops) <= _FEW:
         return Plan(tuple(ops), beside)
     shown = {ops[-1]}

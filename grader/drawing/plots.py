@@ -98,7 +98,7 @@ def bars(
         drawn = axes.barh(range(len(names)), list(values.values()), height=0.62, color=colour)
         axes.bar_label(drawn, numbers, padding=4)
         axes.set_yticks(range(len(names)), names, color=theme.INK)
-        axes.set(xticks=[], xlabel=label, xlim=(0, 1.16 * (max(values.values()) or 1)))
+        axes.set(xticks=[], xlabel=label, xlim=(0, 1.16 * max(*values.values(), 1)))
         axes.set_ylim(len(names) - 0.5, -0.5)
         axes.spines["bottom"].set_visible(False)
 

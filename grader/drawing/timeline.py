@@ -160,7 +160,9 @@ def _draw_row(axes: "Axes", block: int, columns: list[Column]) -> None:
             axes.plot(x, level, "o", color=theme.BLUE, markersize=8, zorder=3)
             fault = (x, level, event.state) if event.state in ("stale", "silent") else fault
         else:
-            axes.plot(x, level, "X", color=theme.RED, markersize=10, zorder=3)
+            axes.plot(
+                x, level, "X", color=theme.RED if fault else theme.MUTED, markersize=10, zorder=3
+            )
     axes.step([*xs, len(columns) - 0.7], [*ys, level], where="post", color=theme.MUTED, lw=1.6)
     low, high = min(ys), max(max(ys), min(ys) + 1)
     ticks = sorted(set(ys)) if high - low < 4 else [low, high]

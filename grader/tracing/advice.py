@@ -254,7 +254,13 @@ def _how(write: Write, saved: Saved) -> str:
         return parts[0]
     if write.route in _ROUTES:
         parts.append(_ROUTES[write.route])
-    if write.layout and saved.layout and write.layout[:3] != saved.layout[:3]:
+    # That Linear saves its weight transposed is of no help to anyone.
+    if (
+        write.layout
+        and saved.layout
+        and write.layout[:3] != saved.layout[:3]
+        and write.route not in ("no_grad", "data")
+    ):
         parts.append(
             "The saved tensor and the written one are views of the same memory"
             + ("." if write.version is None else ", and views share one version counter.")

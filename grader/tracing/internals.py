@@ -21,6 +21,9 @@ Node = Any  # Backward nodes share no useful base class.
 unobserved = torch._C.DisableTorchFunction
 is_observed = torch._C._is_torch_function_mode_enabled
 
+# torch.jit.trace would record the tracer's reading of a shape as part of the model.
+is_jit_tracing = torch._C._is_tracing
+
 # Autograd numbers nodes as it makes them, so the counter tells which nodes a call made.
 next_node_number = torch._C._autograd._get_sequence_nr
 

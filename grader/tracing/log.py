@@ -15,6 +15,9 @@ _UNSEEN = {
     "Run it again with TORCHDYNAMO_DISABLE=1 set.",
     "process": "This program started other processes, and tracing does not follow them. "
     "Run each under it, as in `torchrun --nproc-per-node 2 -m grader explain train.py`.",
+    "tensor": (
+        "This program uses a kind of tensor that tracing cannot read, so writes to it went unseen."
+    ),
     "nodes": "Part of the graph was built out of sight: before tracing began, by TorchScript, or "
     "on an older thread. Trace the forward pass as well, in plain Python.",
 }

@@ -46,15 +46,32 @@ def module_path(outermost: FrameType, innermost: FrameType) -> str:
 def _remember(root: nn.Module, call: FrameType) -> _Root:
     caller = call.f_back and call.f_back.f_back
     scope = {**caller.f_globals, **variables(caller)} if caller else {}
-    held_as = (name for name, value in scope.items() if value is root and name[0] != "_")
-    key = id(root)
-    name = next(held_as, type(root).__name__)
+    key, name = id(root), _name_in(scope, root)
     _roots[key] = _Root(
         weakref.ref(root, lambda _, roots=_roots: roots.pop(key, None)),  # type: ignore[misc]
         name,
         {id(module): _join(name, path) for path, module in root.named_modules()},
     )
     return _roots[key]
+
+
+def _name_in(scope: dict[str, Any], root: nn.Module) -> str:
+    """Its path in the largest model that holds it; failing that, its class."""
+    best = (0, type(root).__name__)
+    for name, model in _modules_in([scope]):
+        paths = {id(module): path for path, module in model.named_modules()}
+        if id(root) in paths and len(paths) > best[0]:
+            best = (len(paths), _join(name, paths[id(root)]))
+    return best[1]
+
+
+def _modules_in(scopes: list[dict[str, Any]]) -> list[tuple[str, nn.Module]]:
+    return [
+        ("" if name == "self" else name, value)
+        for scope in scopes
+        for name, value in scope.items()
+        if issubclass(type(value), nn.Module) and "_parameters" in vars(value) and name[:1] != "_"
+    ]
 
 
 def forget_modules() -> None:
@@ -71,12 +88,7 @@ def named_tensors(frames: Iterable[FrameType]) -> Iterator[tuple[str, Tensor]]:
     frames = list(frames)
     scopes = [variables(frame) for frame in frames]
     scopes += [{k: v for k, v in frame.f_globals.items() if k[:1] != "_"} for frame in frames[:1]]
-    modules = [
-        ("" if name == "self" else name, value)
-        for scope in scopes
-        for name, value in scope.items()
-        if issubclass(type(value), nn.Module) and "_parameters" in vars(value)
-    ]
+    modules = _modules_in(scopes)
     called = [(root.name, root.module()) for root in list(_roots.values())]
     # The largest first, so that a loop variable left on one layer does not rename its weights.
     modules.sort(key=lambda pair: -sum(1 for _ in pair[1].modules()))

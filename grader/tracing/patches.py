@@ -109,7 +109,8 @@ def _run_backward(recorder: Recorder, run: Wrapper, roots: Any, *args: Any, **kw
         audit = Audit(roots, given.get("inputs") or (), place, recorder.logs)
     call = Call("backward", place, internals.next_node_number())
     outer, recorder.thread.call = recorder.thread.call, call
-    recorder.audits.append(audit)
+    audits = recorder.audits
+    audits.append(audit)
     keep_graph = bool(given.get("keep_graph"))
     try:
         # Hooks, custom backwards and recomputation are Python code that can write too.
@@ -120,7 +121,7 @@ def _run_backward(recorder: Recorder, run: Wrapper, roots: Any, *args: Any, **kw
             audit.finish(error, keep_graph)
         raise
     finally:
-        recorder.audits.remove(audit)
+        audits.remove(audit)
         recorder.thread.call = outer
     with internals.unobserved():
         audit.finish(None, keep_graph)

@@ -145,7 +145,10 @@ def place_at(
     file: str, line: int, op: str, module: str = "", inner: tuple[str, int] | None = None
 ) -> Place:
     inside = place_at(*inner, op) if inner else None
-    return Place(file, line, op, linecache.getline(file, line).strip(), module, inside)
+    source = linecache.getline(file, line).strip()
+    if source.endswith("("):  # A call that goes on over several lines.
+        source += "…)"
+    return Place(file, line, op, source, module, inside)
 
 
 def one_a_line(found: Iterable[Place]) -> tuple[Place, ...]:

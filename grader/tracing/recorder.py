@@ -52,22 +52,28 @@ class Recorder(TorchFunctionMode):
         if is_dynamo_compiling():
             return func(*args, **kwargs)
         name = calls.name_of(func)
-        if name in calls.IDLE or not self.logs or is_compiling():
+        if name in calls.IDLE or not self.logs or is_compiling() or internals.is_jit_tracing():
             return func(*args, **kwargs)
         return self.record(name, func, args, kwargs)
 
     def record(
         self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        thread = self.thread
-        with internals.unobserved():
-            inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
-            manner, written = calls.targets(name, args, kwargs)
-            versions = [internals.version(tensor) for tensor in inputs]
-            call = Call(name, None, internals.next_node_number(), inputs, written, versions)
-            targets = self.prepare(written, manner) if written else []
-            time = records.tick()
-        outer, thread.call = thread.call, call
+        """Make the call, between a look at its arguments and a look at what it did."""
+        try:
+            with internals.unobserved():
+                inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
+                manner, written = calls.targets(name, args, kwargs)
+                versions = [internals.version(tensor) for tensor in inputs]
+                call = Call(name, None, internals.next_node_number(), inputs, written, versions)
+                targets = self.prepare(written, manner) if written else []
+                time = records.tick()
+        except Exception:
+            call = None
+        if call is None:
+            self.lose_track()
+            return func(*args, **kwargs)
+        outer, self.thread.call = self.thread.call, call
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
@@ -75,28 +81,47 @@ class Recorder(TorchFunctionMode):
                 refusals.report(error, call, self.logs)
             raise
         finally:
-            thread.call = outer
-        with internals.unobserved():
-            if not written:  # A call can write without its name saying so; the counter tells.
-                targets = [
-                    Target(tensor, was, records.known_memory(tensor))
-                    for tensor, was in zip(inputs, versions, strict=True)
-                    if internals.version(tensor) != was
-                ]
-            if targets:
-                self._wrote(call, manner or "op", targets, time)
-            outputs, op = calls.tensors((result,)), None
-            if internals.next_node_number() != call.first_node:
-                op = self.new_nodes(call, outputs, written if manner == "statistics" else ())
-            elif inputs and not written:
-                self._no_node(call, outputs)
-            if thread.regions and (region := thread.regions[-1]):
-                # Recomputation stops at the last save, so only reads before one can matter.
-                for saved in region.needed(op) if op and call.packed else ():
-                    self.keep(saved)
-                region.note(call, outputs, op)
-        self.numpy.saw(name)
+            self.thread.call = outer
+        try:
+            with internals.unobserved():
+                self._after(call, manner, targets, time, calls.tensors((result,)))
+        except Exception:
+            self.lose_track()
         return result
+
+    def lose_track(self) -> None:
+        """A kind of tensor that the tracer cannot read must not stop the user's program."""
+        for log in self.logs:
+            log.unseen("tensor")
+
+    def _after(
+        self, call: Call, manner: str, targets: list[Target], time: int, outputs: list[Tensor]
+    ) -> None:
+        if not call.written:  # A call can write without its name saying so; the counter tells.
+            targets = [
+                Target(tensor, was, records.known_memory(tensor))
+                for tensor, was in zip(call.inputs, call.versions, strict=True)
+                if internals.version(tensor) != was
+            ]
+        if targets:
+            self._wrote(call, manner or "op", targets, time)
+        op = None
+        if internals.next_node_number() != call.first_node:
+            op = self.new_nodes(call, outputs, call.written if manner == "statistics" else ())
+        elif call.inputs and not call.written:
+            self._no_node(call, outputs)
+        if self.thread.regions and (region := self.thread.regions[-1]):
+            # Recomputation stops at the last save, so only reads before one can matter.
+            for saved in region.needed(op) if op and call.packed else ():
+                self.keep(saved)
+            region.note(call, outputs, op)
+        self.numpy.saw(call.name)
+
+    def reset(self) -> None:
+        """When the last trace closes, even if an interrupt left a call half recorded."""
+        self.audits, self.thread = [], _PerThread()
+        self.numpy.stop()
+        self.cuts.clear()
 
     def locate(self, op: str) -> tuple[Place | None, str]:
         place, agent = places.locate(op)

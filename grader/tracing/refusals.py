@@ -6,10 +6,13 @@ These are all plain RuntimeErrors, so only a phrase of the message tells them ap
 import re
 from typing import NamedTuple
 
-from grader.tracing import places, records, snapshot
+from torch import Tensor
+
+from grader.tracing import backward, internals, nodes, places, records, snapshot
 from grader.tracing.findings import Finding
 from grader.tracing.log import Log
 from grader.tracing.nodes import Call
+from grader.tracing.places import Place
 
 
 class _Rule(NamedTuple):
@@ -112,10 +115,22 @@ def report(error: RuntimeError, call: Call, logs: list[Log]) -> None:
         latest = [memory.recent[-1].place for memory in memories if memory and memory.recent]
         if earlier := next(filter(None, latest), None):
             writes, lines = [earlier], [("written", earlier), ("refused", place)]
+    elif call.written and (view := _where_made(call.written[0])):
+        lines.insert(0, ("view", view))
     notes = (("Why", rule.why), ("Fix", rule.fix), ("Not a fix", rule.no_fix))
     shown = tuple(note for note in notes if note[1])
     finding = Finding("refused", saved, tuple(writes), rule.title, tuple(lines), shown, text)
     for log in logs:
         if log.wants(finding.key):
+            backward.name_memories()
             roots = (log.last_op,) if log.last_op else ()
             log.findings[finding.key] = (finding, snapshot.take(roots, log.passes, refused=place))
+
+
+def _where_made(tensor: Tensor) -> Place | None:
+    try:
+        node = None if internals.base(tensor) is tensor else tensor.grad_fn
+    except RuntimeError:  # The view's base has been written to.
+        return None
+    op = node and nodes.op_of(node)
+    return op.place if op else None

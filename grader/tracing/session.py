@@ -71,8 +71,7 @@ class Session:
             _recorder.logs = [log for log in _recorder.logs if log is not self._log]
             if not _recorder.logs:
                 _patches.close()
-                _recorder.numpy.stop()
-                _recorder.cuts.clear()
+                _recorder.reset()
                 names.forget_modules()
 
     def _ranked(self) -> list[tuple[Finding, Snapshot]]:

@@ -53,6 +53,7 @@ SAVED = {
     "semicolons and decimal commas": lambda text: in_german_excel(text).encode("utf-8-sig"),
     "windows-1252": lambda text: ("sep=;\r\n" + in_german_excel(text)).encode("cp1252"),
     "utf-16 tabs": lambda text: in_german_excel(text).replace(";", "\t").encode("utf-16"),
+    "spaces after commas": lambda text: re.sub(r',(?=")', ", ", text).encode(),
     "a title and empty rows": lambda text: f"Grades, autumn\n\n{text}\n,,,\n".encode(),
 }
 each_way = pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)

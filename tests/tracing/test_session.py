@@ -213,6 +213,30 @@ def test_compiled_code_gives_the_same_gradient_and_is_owned_up_to(backend):
     assert not trace.findings and "torch.compile" in trace.blind_spots[0]
 
 
+@pytest.mark.filterwarnings(
+    "error::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
+)
+def test_torchscript_works_and_is_owned_up_to():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Tanh())
+    with grader.trace() as trace:
+        torch.jit.trace(model, leaf())(leaf()).sum().backward()
+    assert not trace.findings and "TorchScript" in trace.blind_spots[0]
+
+
+def test_a_refused_view_shows_where_it_was_made():
+    with pytest.raises(RuntimeError), grader.trace() as trace:
+        left, _ = (leaf() * 2).chunk(2)
+        left *= 2
+    assert [caption for caption, _ in trace.findings[0].lines] == ["view", "refused"]
+
+
+def test_a_layer_called_directly_is_named_by_its_path():
+    model = nn.ModuleDict({"head": nn.Sequential(nn.Tanh())})
+    with pytest.raises(RuntimeError), grader.trace() as trace:
+        model.head(leaf()).mul_(2).sum().backward()
+    assert trace.findings[0].saved.module == "model.head.0"
+
+
 def test_another_python_process_is_owned_up_to():
     with grader.trace() as trace:
         subprocess.run([sys.executable, "-c", "pass"], check=True)
