@@ -113,16 +113,16 @@ def check(files: tuple[Path, ...], as_json: bool, device: str | None, course: Pa
 
 @contextmanager
 def _no_terminal() -> Iterator[None]:
-    """Keep an answer from reading our input, or writing into our JSON past sys.stdout."""
+    """Keep an answer from reading our input, writing into our JSON, or ending the command."""
     sys.stdout.flush()
-    stdin, stdout = sys.stdin, os.dup(1)
+    stdin, stdout, leave = sys.stdin, os.dup(1), os._exit
     with open(os.devnull, "r+", encoding="utf-8") as nowhere:
-        sys.stdin = nowhere
+        sys.stdin, os._exit = nowhere, sys.exit  # type: ignore[assignment]
         os.dup2(nowhere.fileno(), 1)
         try:
             yield
         finally:
-            sys.stdin = stdin
+            sys.stdin, os._exit = stdin, leave
             sys.stdout.flush()
             os.dup2(stdout, 1)
             os.close(stdout)

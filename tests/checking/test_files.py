@@ -125,3 +125,10 @@ def test_json_is_all_that_is_printed_even_in_an_ascii_locale(tmp_path):
 def test_an_unusable_call_exits_2_with_one_line(args):
     done = grader("check", *args)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+
+
+@pytest.mark.slow
+def test_an_answer_cannot_end_the_command_with_success(tmp_path):
+    (tmp_path / "a.py").write_text("import os\ndef doubled_relu(x): os._exit(0)", encoding="utf-8")
+    done = grader("check", "a.py")
+    assert done.returncode == 1 and "exit()" in done.stdout
