@@ -1,17 +1,18 @@
 """The backward half of the tracer: check what a backward pass reads, and explain its failure."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from grader.tracing import advice, internals, names, nodes, places, records, snapshot
 from grader.tracing.findings import Finding
 from grader.tracing.internals import Node
 from grader.tracing.log import Log
 from grader.tracing.places import Place
-from grader.tracing.records import Op, Pass, Saved, Write
+from grader.tracing.records import Memory, Op, Pass, Saved, Write
 
 # Nodes that save both of these slots even when the one gradient that needs a slot is not asked
 # for: {slot: which input's gradient reads it}. No input, None, means that nothing reads it.
@@ -48,6 +49,7 @@ class Audit:
         if inputs:
             self.runs, self.wanted = _what_runs(self.graph, self.roots, inputs)
         self.silent: list[Saved] = []
+        self._hooks: list[RemovableHandle] = []
         name_leaves(ops)
         self._savers = [op for op in self.runs if op.saved]
         for log in logs:
@@ -65,6 +67,22 @@ class Audit:
     def graph(self) -> dict[Op, Node]:
         """The real nodes. A healthy pass gets by on our own records, which are quicker to walk."""
         return nodes.walk(self._starts)
+
+    @cached_property
+    def _owners(self) -> dict[Saved, Op]:
+        return {saved: op for op in self._savers for saved in op.saved if saved.keeper != "hooks"}
+
+    def written(self, memory: Memory) -> None:
+        """A hook or a custom backward wrote in mid-pass. Look again as each node is reached."""
+        for saved in filter(None, (ref() for ref in memory.guarded)):
+            if op := self._owners.pop(saved, None):
+                look = partial(self._compare_late, op, saved)
+                self._hooks.append(self.graph[op].register_prehook(look))
+
+    def _compare_late(self, op: Op, saved: Saved, _: object) -> None:
+        with internals.unobserved():
+            if saved.state == "held":
+                self._compare(op, saved)
 
     def _compare(self, op: Op, saved: Saved) -> None:
         node = self.graph[op]
@@ -96,6 +114,8 @@ class Audit:
         self.silent.append(saved)
 
     def finish(self, error: BaseException | None, keep_graph: bool) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
         text = str(error) if isinstance(error, RuntimeError) else ""
         newest_first = sorted(self.runs, key=lambda op: -op.number) if error or self.silent else []
         twice = self._freed_earlier(newest_first) if internals.is_freed_error(text) else None

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from grader.tracing import calls, internals, places
 from grader.tracing.places import Owner
-from grader.tracing.records import Saved, Write, tick
+from grader.tracing.records import Memory, Saved, Write, tick
 
 WATCHED = 64
 SAMPLE_BYTES = 4096
@@ -82,13 +82,13 @@ class NumpyWatch:
             for frame in places.user_frames():
                 frame.f_trace = None
 
-    def resample(self) -> None:
-        """After a write that torch made, which is logged already."""
+    def resample(self, memory: Memory) -> None:
+        """After a write that torch made to this memory, which is logged already."""
         if self._watched:
-            self.look(thorough=False, blame=False)
+            self.look(thorough=False, excused=memory)
 
-    def look(self, thorough: bool, blame: bool = True) -> None:
-        line = self._lines.get(threading.get_ident()) if blame else None
+    def look(self, thorough: bool, excused: Memory | None = None) -> None:
+        line = self._lines.get(threading.get_ident())
         alive, budget = [], THOROUGH_BYTES if thorough else 0
         for entry in reversed(self._watched):
             saved = entry.saved()
@@ -100,7 +100,7 @@ class NumpyWatch:
             if entry.whole is not None and (entry.sample != before[0] or len(region) <= budget):
                 entry.whole = zlib.crc32(region)
                 budget -= len(region)
-            if line and (entry.sample, entry.whole) != before:
+            if line and saved.memory is not excused and (entry.sample, entry.whole) != before:
                 saved.memory.log(Write(tick(), places.place_at(*line, "numpy"), "numpy", "", None))
         self._watched = alive[::-1]
 

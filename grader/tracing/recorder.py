@@ -151,7 +151,10 @@ class Recorder(TorchFunctionMode):
             ):
                 self._cut(Cut(call.place, "write"))
             writes.log(target, time, call.place, manner, route or "thread" * elsewhere)
-        self.numpy.resample()
+            if target.memory and target.memory.guarded:
+                self.numpy.resample(target.memory)
+                for audit in self.audits:
+                    audit.written(target.memory)
 
     def _left_graph(self, target: Target) -> bool:
         return bool(target.alias and self.cuts.cut_of(target.tensor))

@@ -219,6 +219,28 @@ SILENT = {
         y.sum().backward(retain_graph=True)
         optimizer.step()  # WRITE
         y.sum().backward()""",
+    "a backward hook that writes": """
+        def decay(grad):
+            net[2].weight.data.mul_(0.5)  # WRITE
+        y = net(x)  # SAVE
+        y.register_hook(decay)
+        y.sum().backward()""",
+    "a custom backward that spoils an earlier node's result": """
+        class Lean(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, t):
+                ctx.save_for_backward(t)
+                return t * t
+            @staticmethod
+            def backward(ctx, grad):
+                return ctx.saved_tensors[0].data.mul_(2 * grad)  # WRITE
+        y = x.exp()  # SAVE
+        Lean.apply(y).sum().backward()""",
+    "a second tensor on the same array": """
+        y = x.exp()  # SAVE
+        alias = torch.from_numpy(y.detach().numpy())
+        alias.mul_(2)  # WRITE
+        y.sum().backward()""",
     "offloading": """
         with torch.autograd.graph.save_on_cpu():
             y = x.exp()  # SAVE
