@@ -51,14 +51,14 @@ class Audit:
         self.silent: list[Saved] = []
         self._hooks: list[RemovableHandle] = []
         name_leaves(ops)
-        self._savers = [op for op in self.runs if op.saved]
         for log in logs:
             log.passes.append(self.event)
             log.pass_count += 1
             log.last_roots = self.roots or log.last_roots
-        for op in self._savers:
-            for log in logs if op.place is None else ():
-                log.unseen("nodes")
+        for op in self.runs:
+            compiled = op.name == "CompiledFunctionBackward"
+            for log in logs if compiled or (op.saved and op.place is None) else ():
+                log.unseen("compile" if compiled else "nodes")
             for saved in op.saved:
                 if saved.fingerprint is not None and saved.keeper != "hooks" and not saved.freed:
                     self._compare(op, saved)
@@ -70,7 +70,7 @@ class Audit:
 
     @cached_property
     def _owners(self) -> dict[Saved, Op]:
-        return {saved: op for op in self._savers for saved in op.saved if saved.keeper != "hooks"}
+        return {saved: op for op in self.runs for saved in op.saved if saved.keeper != "hooks"}
 
     def written(self, memory: Memory) -> None:
         """A hook or a custom backward wrote in mid-pass. Look again as each node is reached."""
@@ -203,7 +203,8 @@ class Audit:
 
 def refresh(op: Op, node: Node) -> list[tuple[Saved, str]]:
     """Ask PyTorch about an op's saved tensors. Return the stale ones, each with its error."""
-    if op.freed_by or not op.saved:
+    # Reading what hooks hold would run them, and PyTorch 2.6 does not say that they are there.
+    if op.freed_by or all(saved.keeper in ("hooks", "replay") for saved in op.saved):
         return []
     slots = {slot.name: slot for slot in internals.slots(node) if slot.checked}
     stale = []

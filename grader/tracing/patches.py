@@ -150,9 +150,6 @@ def _apply_function(
             thread.regions.remove(region)
     with internals.unobserved():
         outputs = [tensor for tensor in calls.tensors((result,)) if tensor.requires_grad]
-        if cls.__name__ == "CompiledFunction":
-            for log in recorder.logs:
-                log.unseen("compile")
         op = recorder.new_nodes(call, outputs) if outputs else None
         for saved in region.needed(op) if region and op else ():
             recorder.keep(saved)
