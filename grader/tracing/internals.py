@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import torch
+import torch._guards
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -225,6 +226,11 @@ def remove_mode(mode: TorchFunctionMode) -> None:
     for each in reversed(stack):
         if each is not mode:
             push_mode(each)
+
+
+def inside_compiler() -> bool:
+    """torch.compile runs backward to derive its graph, at times with is_compiling() off."""
+    return torch._guards.TracingContext.try_get() is not None
 
 
 def compiled_graphs() -> int:

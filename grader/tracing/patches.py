@@ -100,6 +100,8 @@ def recording(recorder: Recorder, on: bool = True) -> Iterator[None]:
 
 
 def _run_backward(recorder: Recorder, run: Wrapper, roots: Any, *args: Any, **kwargs: Any) -> Any:
+    if internals.inside_compiler():
+        return run(roots, *args, **kwargs)
     given = (
         dict(zip(("grads", "keep_graph", "create_graph", "inputs"), args, strict=False)) | kwargs
     )

@@ -9,6 +9,7 @@ import time
 import numpy
 import pytest
 import torch
+import torch.utils.checkpoint
 from torch import nn
 
 import grader

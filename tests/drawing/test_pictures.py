@@ -3,6 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
+import torch.utils.checkpoint
 from torch import nn
 
 import grader
