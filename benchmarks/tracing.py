@@ -45,7 +45,7 @@ def mlp(adam: bool = False) -> Step:
     return training_step(nn.Sequential(*layers), torch.randn(8, 16), 4, adam)
 
 
-def cnn(numpy: bool = False) -> Step:
+def cnn(batch: int, numpy: bool = False) -> Step:
     blocks = [
         nn.Sequential(
             nn.Conv2d(a, b, 3, padding=1), nn.BatchNorm2d(b), nn.ReLU(True), nn.MaxPool2d(2)
@@ -53,23 +53,25 @@ def cnn(numpy: bool = False) -> Step:
         for a, b in ((3, 16), (16, 32), (32, 64))
     ]
     model = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(1024, 10))
-    return training_step(model, torch.randn(16, 3, 32, 32), 10, False, numpy)
+    return training_step(model, torch.randn(batch, 3, 32, 32), 10, False, numpy)
 
 
-def transformer() -> Step:
+def transformer(batch: int) -> Step:
     layer = nn.TransformerEncoderLayer(128, 4, 256, batch_first=True)
     model = nn.Sequential(
         nn.Embedding(100, 128), nn.TransformerEncoder(layer, 2), nn.Flatten(), nn.Linear(4096, 10)
     )
-    return training_step(model, torch.randint(100, (16, 32)), 10, adam=True)
+    return training_step(model, torch.randint(100, (batch, 32)), 10, adam=True)
 
 
 MODELS: dict[str, tuple[Callable[[], Step], int]] = {
     "tiny MLP, SGD": (mlp, 100),
     "tiny MLP, Adam": (lambda: mlp(adam=True), 100),
-    "CNN": (cnn, 6),
-    "CNN, batch from NumPy": (lambda: cnn(numpy=True), 6),
-    "transformer": (transformer, 5),
+    "CNN, batch 16": (lambda: cnn(16), 6),
+    "CNN, batch 64": (lambda: cnn(64), 3),
+    "CNN, batch 16 from NumPy": (lambda: cnn(16, numpy=True), 6),
+    "transformer, batch 16": (lambda: transformer(16), 5),
+    "transformer, batch 64": (lambda: transformer(64), 3),
 }
 
 
@@ -77,7 +79,7 @@ def times() -> None:
     for name, (make, steps) in MODELS.items():
         step = make()
         taken: dict[str, list[float]] = {mode: [] for mode in MODES}
-        for _ in range(15):  # Interleaved, so that a drifting machine slows each mode alike.
+        for _ in range(31):  # Interleaved, so that a drifting machine slows each mode alike.
             for mode, context in MODES.items():
                 with context():
                     step()
@@ -102,7 +104,7 @@ def peak(model: str, mode: str, steps: int) -> int:
 
 
 def memory() -> None:
-    for model in ("CNN", "transformer"):
+    for model in ("CNN, batch 64", "transformer, batch 64"):
         print(
             f"{model}: peak memory "
             f"{peak(model, 'traced', 30) / peak(model, 'untraced', 30):.3f}x untraced"
