@@ -105,11 +105,15 @@ def test_each_ddp_rank_is_explained(tmp_path):
             command,
             env=os.environ | {"RANK": rank, "GLOO_SOCKET_IFNAME": "lo"},
             stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
         )
         for rank in "01"
     ]
-    assert all("healthy steps done" in each.communicate(timeout=120)[0] for each in ranks)
+    for rank, process in enumerate(ranks):
+        output, report = process.communicate(timeout=120)
+        assert "healthy steps done" in output
+        assert f"\n[rank{rank}] " in report
     # Rank 0's buffer is broadcast over rank 1's: an error in older releases, and silent in newer.
     finding = json.loads((tmp_path / "rank1.json").read_bytes())["findings"][0]
     assert finding["saved"]["line"] in (5, 15)

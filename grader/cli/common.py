@@ -24,13 +24,17 @@ _STYLES = {"good": "bold green", "bad": "bold red", "note": "bold blue"}
 
 
 def say(text: str, style: str = "", error: bool = False) -> None:
-    stream = sys.stderr if error else sys.stdout
-    console = Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    console.print(printable_on(stream, text), style=style or None)
+    _write([(text, style)], error)
 
 
-def say_card(card: "Card", error: bool = False) -> None:
+def say_card(card: "Card", error: bool = False, lead: str = "") -> None:
     title, _, rest = str(card).partition("\n")
-    say(title, _STYLES.get(card.tone, ""), error)
-    if rest:
-        say(rest, error=error)
+    _write([(lead + title, _STYLES.get(card.tone, "")), *([(rest, "")] if rest else [])], error)
+
+
+def _write(parts: list[tuple[str, str]], error: bool) -> None:
+    """In one piece, as several ranks may share the terminal."""
+    stream = sys.stderr if error else sys.stdout
+    with Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True) as out:
+        for text, style in parts:
+            out.print(printable_on(stream, text), style=style or None)

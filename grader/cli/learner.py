@@ -188,9 +188,9 @@ def explain(
             encoding="utf-8",
         )
         draft.replace(json_path)
+    lead = f"\n[rank{os.environ['RANK']}] " if "RANK" in os.environ else "\n"
     for card in _report.cards(trace, finished=status == 0):
-        say("", error=True)
-        say_card(card, error=True)
+        say_card(card, error=True, lead=lead)
     if graph_path:
         try:
             trace.graph().save(graph_path)

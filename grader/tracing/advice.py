@@ -161,7 +161,7 @@ def overwritten(op: Op, saved: Saved, error: str) -> Finding:
     shape = "" if saved.shape is None else f" {list(saved.shape)}"
     subject = f"`{name}`" if name else f"the tensor{shape}"
     role = snapshot.role_of(saved)
-    held = f"{subject} as its {role}" if role in ("input", "result") else subject
+    held = subject + {"input": " as an input", "result": " as its result"}.get(role, "")
     needs = f"{saver_name(op)} saved {held}"
     if silent:
         title = f"{needs}, and it changed unnoticed. Backward used the overwritten values."
