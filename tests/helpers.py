@@ -40,6 +40,7 @@ def execute(notebook, folder=".", kernel="python3", **options):
     client = NotebookClient(
         notebook, kernel_name=kernel, timeout=120, resources=resources, **options
     )
+    client.coalesce_streams = True  # A kernel may send one print in two pieces.
     client.shutdown_kernel = "immediate"
     return client.execute()
 
