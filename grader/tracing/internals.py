@@ -42,10 +42,15 @@ GATHERS = [
     for name in _OPTIMIZERS
     if "_init_group" in vars(each := getattr(torch.optim, name))
 ]
-# Function.apply reaches this class by super(), even through `f = Swish.apply` bound earlier.
-FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
-
-_CUSTOM_NODE = torch.autograd.function.BackwardCFunction
+# Up to 2.13, Function.apply is Python, and calls on by super() even when it was bound earlier, as
+# in `swish = Swish.apply`. From 2.14 it is the C function itself, and such an alias shows only by
+# making its node.
+NATIVE_APPLY = vars(torch._C._FunctionBase)["apply"]
+APPLY_IS_NATIVE = vars(torch.autograd.Function)["apply"] is NATIVE_APPLY
+APPLY_OWNER = (
+    torch.autograd.Function if APPLY_IS_NATIVE else torch.autograd.function._SingleLevelFunction
+)
+CUSTOM_NODE = torch.autograd.function.BackwardCFunction
 
 # The frame whose `self` is the module being called.
 MODULE_CALL = torch.nn.Module._call_impl.__code__
@@ -119,7 +124,20 @@ def _slot_names(node_type: type) -> tuple[str, ...]:
 
 
 def is_custom(node: Node) -> bool:
-    return isinstance(node, _CUSTOM_NODE)
+    return isinstance(node, CUSTOM_NODE)
+
+
+def function_name(node: Node) -> str:
+    """The class that a custom node belongs to."""
+    return node._forward_cls.__name__
+
+
+def has_returned(node: Node) -> bool:
+    """Whether a custom node's apply() is over: it then knows its outputs, and what it saved."""
+    try:
+        return bool(node._input_metadata)
+    except RuntimeError:
+        return False
 
 
 def slots(node: Node) -> Iterator[Slot]:

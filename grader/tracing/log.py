@@ -18,8 +18,8 @@ _UNSEEN = {
     "tensor": (
         "This program uses a kind of tensor that tracing cannot read, so writes to it went unseen."
     ),
-    "nodes": "Part of the graph was built out of sight: before tracing began, by TorchScript, or "
-    "on an older thread. Trace the forward pass as well, in plain Python.",
+    "nodes": "Part of the graph was built out of sight: before tracing began, by torch.compile or "
+    "TorchScript, or on an older thread. Trace the forward pass as well, in plain Python.",
 }
 
 

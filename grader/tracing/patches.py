@@ -6,6 +6,7 @@ import os
 import subprocess
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -43,18 +44,20 @@ def install(recorder: Recorder) -> ExitStack:
         (warnings, "_showwarnmsg", _show_warning),
         *((layer, "__call__", _keep_fast_path) for layer in _FAST_PATHS),
     ]
+    if internals.APPLY_IS_NATIVE:
+        wrappers.append((internals.CUSTOM_NODE, "__init__", _start_function))
     undo = ExitStack()
     for owner, name, wrapper in wrappers:
         if hasattr(owner, name):
             _replace(undo, owner, name, _bind(recorder, getattr(owner, name), wrapper))
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        original = super(internals.FUNCTION_BASE, cls).apply
+        original = internals.NATIVE_APPLY.__get__(None, cls)
         if torch.compiler.is_compiling() or not recorder.logs:
             return original(*args, **kwargs)
         return _apply_function(recorder, cls, original, args, kwargs)
 
-    _replace(undo, internals.FUNCTION_BASE, "apply", classmethod(apply))
+    _replace(undo, internals.APPLY_OWNER, "apply", classmethod(apply))
     return undo
 
 
@@ -106,6 +109,7 @@ def _run_backward(recorder: Recorder, run: Wrapper, roots: Any, *args: Any, **kw
         dict(zip(("grads", "keep_graph", "create_graph", "inputs"), args, strict=False)) | kwargs
     )
     with internals.unobserved():
+        recorder.catch_up()
         recorder.numpy.look(thorough=False)
         place = recorder.locate("backward")[0]
         audit = Audit(roots, given.get("inputs") or (), place, recorder.logs)
@@ -141,6 +145,7 @@ def _apply_function(
     call = Call(f"{cls.__name__}.apply", None, internals.next_node_number(), calls.tensors(args))
     # A reentrant checkpoint's node saves its arguments, and reads all else again in backward.
     with internals.unobserved():
+        recorder.catch_up()
         region = Replay(call.inputs) if cls.__name__ == "CheckpointFunction" else None
     outer, thread.call = thread.call, call
     thread.regions += [region] if region else []
@@ -156,6 +161,12 @@ def _apply_function(
         for saved in region.needed(op) if region and op else ():
             recorder.keep(saved)
     return result
+
+
+def _start_function(recorder: Recorder, init: Wrapper, node: internals.Node) -> None:
+    init(node)
+    name = f"{internals.function_name(node)}.apply"
+    recorder.thread.started.append((weakref.ref(node), name, recorder.locate(name)[0]))
 
 
 def _push_hooks(recorder: Recorder, push: Wrapper, pack: Wrapper, unpack: Wrapper) -> None:

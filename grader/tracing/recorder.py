@@ -6,6 +6,7 @@ check off: either would change the very error that we are here to explain.
 """
 
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,8 @@ class _PerThread(threading.local):
         self.call: Call | None = None
         self.regions: list[Replay | None] = []
         """One for each open checkpoint; None for other saved-tensor hooks."""
+        self.started: list[tuple[weakref.ref[internals.Node], str, Place | None]] = []
+        """Nodes of custom Functions whose return may go unseen."""
 
 
 class Recorder(TorchFunctionMode):
@@ -62,6 +65,8 @@ class Recorder(TorchFunctionMode):
         """Make the call, between a look at its arguments and a look at what it did."""
         try:
             with internals.unobserved():
+                if self.thread.started:
+                    self.catch_up()
                 inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
                 manner, written = calls.targets(name, args, kwargs)
                 versions = [internals.version(tensor) for tensor in inputs]
@@ -88,6 +93,17 @@ class Recorder(TorchFunctionMode):
         except Exception:
             self.lose_track()
         return result
+
+    def catch_up(self) -> None:
+        """Record the custom Functions that have returned, before anything can write."""
+        started, self.thread.started = self.thread.started, []
+        for ref, name, place in started:
+            if (node := ref()) is None:
+                continue
+            if internals.has_returned(node):
+                self._adopt([node], Call(name, place, internals.node_number(node)))
+            else:
+                self.thread.started.append((ref, name, place))
 
     def lose_track(self) -> None:
         """A kind of tensor that the tracer cannot read must not stop the user's program."""
@@ -171,7 +187,11 @@ class Recorder(TorchFunctionMode):
         roots = [internals.base(tensor).grad_fn for tensor in call.written]
         roots += [tensor.grad_fn for tensor in outputs if id(tensor) not in written]
         call.place = call.place or self.locate(call.name)[0]
-        ignored = [records.memory_of(tensor) for tensor in unread]
+        return self._adopt(roots, call, [records.memory_of(tensor) for tensor in unread])
+
+    def _adopt(
+        self, roots: list[internals.Node], call: Call, ignored: Sequence[Memory] = ()
+    ) -> Op | None:
         last = None
         for op in nodes.adopt(roots, call):
             for saved in op.saved:

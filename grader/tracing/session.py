@@ -54,6 +54,7 @@ class Session:
     ) -> None:
         try:
             with internals.unobserved():
+                _recorder.catch_up()
                 if not self._log.last_roots and self._log.last_op:
                     backward.name_memories()
         finally:
@@ -121,6 +122,7 @@ def cut_behind(tensor: Tensor) -> Cut | None:
 def inspect_tensor(tensor: Tensor) -> Snapshot:
     """The graph behind a tensor as it is now. Nodes made in a trace keep their lines."""
     with internals.unobserved():
+        _recorder.catch_up()
         root = tensor.grad_fn
         if root is None:
             leaf = Op("AccumulateGrad", -1, None, leaf=(memory_of(tensor), tuple(tensor.shape)))

@@ -28,9 +28,23 @@ def test_an_optimizers_update_takes_the_weights_first(module, name):
     assert next(iter(inspect.signature(getattr(module, name)).parameters)) == "params"
 
 
-def test_function_apply_goes_through_the_base_class():
-    assert internals.FUNCTION_BASE in torch.autograd.Function.__mro__
-    assert "apply" not in vars(internals.FUNCTION_BASE)
+def test_function_apply_goes_through_its_owner(monkeypatch):
+    class Unwritten(torch.autograd.Function):
+        pass
+
+    monkeypatch.setattr(internals.APPLY_OWNER, "apply", classmethod(lambda cls: cls), raising=False)
+    assert Unwritten.apply() is Unwritten
+
+
+def test_a_custom_node_says_whose_it_is_and_when_it_has_returned():
+    class Probe(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, t):
+            assert not internals.has_returned(ctx)
+            return t + 1
+
+    y = Probe.apply(torch.ones(1, requires_grad=True))
+    assert internals.has_returned(y.grad_fn) and internals.function_name(y.grad_fn) == "Probe"
 
 
 def test_nodes_are_numbered_in_order():

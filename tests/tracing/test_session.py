@@ -1,5 +1,6 @@
 """A trace as a whole: what it leaves behind, what it admits it missed, and how it scales."""
 
+import contextlib
 import gc
 import multiprocessing
 import os
@@ -38,7 +39,8 @@ def everything_patchable():
         warnings,
     ]
     owners += [
-        internals.FUNCTION_BASE,
+        internals.APPLY_OWNER,
+        internals.CUSTOM_NODE,
         subprocess.Popen,
         multiprocessing.process.BaseProcess,
         torch.optim.Optimizer,
@@ -213,6 +215,7 @@ def test_compiled_code_gives_the_same_gradient_and_is_owned_up_to(backend):
     assert not trace.findings and "torch.compile" in trace.blind_spots[0]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace")
 @pytest.mark.filterwarnings(
     "error::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
 )
@@ -253,3 +256,76 @@ def test_thirty_thousand_nodes_are_explained_and_drawn():
     assert trace.findings[0].writes[0].source == "first += 1"
     picture = trace.graph()
     assert "29,999 nodes folded" in picture._repr_html_() and len(picture.dot) < 20_000
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, t):
+        ctx.save_for_backward(t)
+        return t * t
+
+    @staticmethod
+    def backward(ctx, grad):
+        return 2 * grad * ctx.saved_tensors[0]
+
+
+square = Square.apply
+
+
+@pytest.mark.parametrize("kind", ["stale", "silent"])
+def test_a_function_bound_before_the_trace_gets_both_lines(kind):
+    with contextlib.suppress(RuntimeError), grader.trace() as trace:
+        hidden = leaf() + 1
+        y = square(hidden)
+        (hidden if kind == "stale" else hidden.data).mul_(2)
+        y.sum().backward()
+    (finding,) = trace.findings
+    assert (finding.kind, finding.saved.source) == (kind, "y = square(hidden)")
+    assert [each.line for each in finding.writes] == [finding.saved.line + 1]
+    assert not trace.blind_spots
+
+
+def test_a_function_bound_before_the_trace_is_no_blind_spot_when_healthy():
+    with grader.trace() as trace:
+        with torch.no_grad():
+            square(leaf())
+        square(Square.apply(square(leaf().sum()))).backward()
+    assert not trace.findings and not trace.blind_spots
+    with grader.trace():
+        last = square(leaf())
+    assert "last = square(leaf())" in str(grader.draw(last))
+
+
+class Scale(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(t, by=3.0):
+        return t * by
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.by = inputs[1]
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.by, None
+
+
+scale = Scale.apply
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "run", [lambda t: scale(t, 3.0), lambda t: Scale.apply(t, 3.0)], ids=["alias", "apply"]
+)
+@pytest.mark.parametrize(
+    "transform",
+    [torch.vmap, lambda f: torch.compile(f, backend="aot_eager", fullgraph=True)],
+    ids=["vmap", "compile"],
+)
+def test_a_custom_function_still_works_under_a_transform(transform, run):
+    x = leaf()
+    with grader.trace() as trace:
+        (transform(run)(x) + Scale.apply(x) + scale(x, 1.0)).sum().backward()
+    assert x.grad.tolist() == [7, 7, 7] and not trace.findings
