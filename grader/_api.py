@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +13,7 @@ from grader._display import Displayed
 from grader.checking import coaching, limits, secret, verdict
 from grader.checking import course as courses
 from grader.checking.course import Course
+from grader.checking.exercise import Function
 from grader.checking.observe import CaseId
 from grader.checking.progress import FILE_NAME, Progress
 from grader.checking.verdict import Outcome
@@ -23,8 +23,6 @@ from grader.drawing.picture import Picture
 from grader.drawing.timeline import timeline
 from grader.errors import UnusableInput
 from grader.tracing import session
-
-Function = Callable[..., Any]
 
 
 class Trace(session.Session):

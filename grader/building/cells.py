@@ -38,6 +38,10 @@ def grade_id(cell: Json) -> str:
     return cell["metadata"].get("nbgrader", {}).get("grade_id", "")
 
 
+def is_answer(cell: Json) -> bool:
+    return bool(cell["metadata"].get("nbgrader", {}).get("solution"))
+
+
 def check_id(exercise: str) -> str:
     return f"{exercise}-check"
 

@@ -1,6 +1,5 @@
 """Turn a lesson's Markdown into the learner's notebook and the worked one."""
 
-import ast
 import re
 import textwrap
 from collections.abc import Sequence
@@ -136,15 +135,7 @@ def _included(course: Course, helper: str = "", *names: str) -> str:
     file = course.root / "exercises" / f"{helper}.py"
     if not file.is_file():
         raise UnusableInput(f"%include {helper}: there is no {file}. Write it, or mend the name.")
-    text = read_text(file)
-    lines = text.split("\n")
-    definitions = {
-        node.name: "\n".join(
-            lines[min(n.lineno for n in (node, *node.decorator_list)) - 1 : node.end_lineno]
-        )
-        for node in ast.parse(text).body
-        if isinstance(node, ast.FunctionDef | ast.ClassDef)
-    }
+    definitions = source.definitions(read_text(file))
     if unknown := [name for name in names if name not in definitions]:
         raise UnusableInput(
             f"%include {helper}: it defines no {unknown[0]}. "

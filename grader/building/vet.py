@@ -4,13 +4,11 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from grader.building import cells, finite_differences, notebooks
-from grader.checking import files, quiz, source, verdict
+from grader.checking import files, grade_file, quiz, source, verdict
 from grader.checking.answers import Program
 from grader.checking.course import Course, Lesson
 from grader.checking.exercise import Exercise, Quiz
-from grader.checking.observation import Observation
 from grader.checking.observe import PUBLIC
-from grader.checking.verdict import Outcome
 
 
 def drift(course: Course, lessons: Sequence[Lesson]) -> Iterator[str]:
@@ -60,13 +58,13 @@ def _exercise_problems(
             if answer not in exercise.choices:
                 yield f"{question} comes out as {answer!r}, which is not among the choices."
         return
-    started = _from_notebook(course, name, learner)
+    started = grade_file.outcome(course, Program(learner), name, "cpu")
     if started.reason != exercise.fails:
         yield (
             f"the starter should fail as {exercise.fails!r}, but is {started.reason!r}: "
             f"{started.title}"
         )
-    if not (solved := _from_notebook(course, name, worked)).passed:
+    if not (solved := grade_file.outcome(course, Program(worked), name, "cpu")).passed:
         yield f"the reference fails in the worked notebook: {solved.title}"
     yield from _answer_problems(course, name, exercise, learner)
 
@@ -100,14 +98,6 @@ def _answer_problems(
     for cell in learner[: [each.grade_id for each in learner].index(name)]:
         if answer in _squeezed(cell.source.replace('"', "'")):
             yield f"{cell.name} shows the answer before the exercise."
-
-
-def _from_notebook(course: Course, name: str, notebook: list[files.Cell]) -> Outcome:
-    """Check the code as the notebook has it, with only the imports that the lesson gives it."""
-    answer = Program(notebook).load(name)
-    if isinstance(answer, Observation):
-        return verdict.decide(course, name, [answer], PUBLIC)
-    return verdict.check(course, name, answer, "cpu")
 
 
 def _squeezed(text: str) -> str:

@@ -63,7 +63,7 @@ def _has_work(path: Path, fresh: bytes) -> bool:
         return True
 
     def answers(notebook: list[cells.Json]) -> list[str]:
-        return [c["source"] for c in notebook if c["metadata"].get("nbgrader", {}).get("solution")]
+        return [c["source"] for c in notebook if cells.is_answer(c)]
 
     ours = bundle.LIBRARY in map(cells.grade_id, old)
     return (

@@ -10,7 +10,7 @@ from grader.checking.exercise import Function, Quiz
 from grader.checking.observation import Observation
 from grader.checking.observe import observe
 from grader.checking.progress import Entry, Progress
-from grader.drawing import plots, theme
+from grader.drawing import labels, plots, theme
 from grader.drawing.cards import Block, Card, Code, Table, Text, prose
 from grader.errors import UnusableInput
 
@@ -84,7 +84,7 @@ def _marks(score: int, points: int) -> str:
 
 
 def _help_taken(entry: Entry) -> str:
-    hints = f"{entry.hints} hint{'s' * (entry.hints > 1)}" if entry.hints else ""
+    hints = labels.count(entry.hints, "hint") if entry.hints else ""
     return ", ".join(filter(None, [hints, "the solution" * entry.saw_solution]))
 
 

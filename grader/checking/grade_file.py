@@ -62,10 +62,15 @@ def plan(course: Course, path: Path) -> tuple[Program, list[str]]:
 
 def grade(course: Course, path: Path, program: Program, name: str, device: str) -> Outcome:
     with _importable(path.resolve().parent):
-        answer = program.load(name) if program.definitions(name) else missing(course, name, program)
-        if isinstance(answer, Observation):
-            return verdict.decide(course, name, [answer], PUBLIC)
-        return verdict.check(course, name, answer, device)
+        return outcome(course, program, name, device)
+
+
+def outcome(course: Course, program: Program, name: str, device: str) -> Outcome:
+    """Check the answer as the program has it, with only the imports that the program gives it."""
+    answer = program.load(name) if program.definitions(name) else missing(course, name, program)
+    if isinstance(answer, Observation):
+        return verdict.decide(course, name, [answer], PUBLIC)
+    return verdict.check(course, name, answer, device)
 
 
 @contextmanager

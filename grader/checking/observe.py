@@ -15,7 +15,7 @@ from grader.checking.arguments import Arguments
 from grader.checking.course import authors_error
 from grader.checking.dice import Dice
 from grader.checking.exercise import Case, Exercise, Function, Quiz
-from grader.checking.observation import Observation, array
+from grader.checking.observation import MAX_VALUES, Observation, array
 from grader.tracing import internals, nodes, places, records, session
 from grader.tracing.places import Place
 
@@ -174,7 +174,7 @@ def upstream(outputs: Sequence[Tensor], dice: Dice) -> list[Tensor]:
 
 
 def _backward(outputs: list[Tensor], arguments: Arguments, dice: Dice) -> None:
-    if not outputs or any(each.numel() > 200_000 for each in outputs):
+    if not outputs or any(each.numel() > MAX_VALUES for each in outputs):
         return
     with internals.unobserved():
         grads = upstream(outputs, dice)

@@ -43,19 +43,25 @@ def _quiz(exercise: Quiz, answers: Mapping[str, str]) -> str:
     return f"{head}\n    return {{\n{rows}    }}"
 
 
+def definitions(text: str) -> dict[str, str]:
+    """The source of each top-level function and class, decorators included."""
+    lines = text.split("\n")
+    return {
+        node.name: "\n".join(
+            lines[min(n.lineno for n in (node, *node.decorator_list)) - 1 : node.end_lineno]
+        )
+        for node in ast.parse(text).body
+        if isinstance(node, ast.FunctionDef | ast.ClassDef)
+    }
+
+
 def _with_helpers(text: str, name: str) -> str:
     """The function `name`, after the functions and classes of its file that it uses."""
-    tree = ast.parse(text)
-    defined = {n.name: n for n in tree.body if isinstance(n, ast.FunctionDef | ast.ClassDef)}
+    defined = definitions(text)
     needed, pending = set(), [name]
     while pending:
         if (current := pending.pop()) in defined and current not in needed:
             needed.add(current)
-            pending += [n.id for n in ast.walk(defined[current]) if isinstance(n, ast.Name)]
-    lines = text.split("\n")
-    quoted = (
-        "\n".join(lines[min(n.lineno for n in (node, *node.decorator_list)) - 1 : node.end_lineno])
-        for node in defined.values()
-        if node.name in needed
-    )
-    return "\n\n\n".join(quoted)
+            nodes = ast.walk(ast.parse(defined[current]))
+            pending += [n.id for n in nodes if isinstance(n, ast.Name)]
+    return "\n\n\n".join(quoted for each, quoted in defined.items() if each in needed)

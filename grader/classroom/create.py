@@ -9,10 +9,11 @@ from nbgrader.converters.base import NbGraderException
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
+from grader import atomic
 from grader.building import bundle, cells
 from grader.checking import secret
 from grader.checking.course import Course, Lesson
-from grader.classroom import gradebook, layout
+from grader.classroom import gradebook
 from grader.errors import UnusableInput
 
 CONFIG = "nbgrader_config.py"
@@ -37,9 +38,9 @@ def create(root: Path, course: Course, lessons: Sequence[Lesson]) -> list[str]:
             raise UnusableInput(
                 f"{root} is not empty, and is not a classroom. Choose a new folder."
             )
-        layout.write(root / secret.FOLDER / secret.FILE, secret.fresh())
+        atomic.write(root / secret.FOLDER / secret.FILE, secret.fresh())
     if not (root / CONFIG).exists():
-        layout.write(root / CONFIG, _CONFIG.encode())
+        atomic.write(root / CONFIG, _CONFIG.encode())
     lines = []
     for lesson in lessons:
         source, release = (
@@ -47,7 +48,7 @@ def create(root: Path, course: Course, lessons: Sequence[Lesson]) -> list[str]:
         )
         if not source.exists():
             _copy_exercises(root / secret.FOLDER, course, lesson)
-            layout.write(source, cells.dump(bundle.standalone(course, lesson, for_credit=True)))
+            atomic.write(source, cells.dump(bundle.standalone(course, lesson, for_credit=True)))
         fresh = not gradebook.has_assignment(root, lesson.name) or not release.exists()
         if fresh:
             _generate(root, lesson.name)
@@ -66,7 +67,7 @@ def _copy_exercises(clinic: Path, course: Course, lesson: Lesson) -> None:
                 f"{lesson.name} in a new folder."
             )
     for name, content in contents.items():
-        layout.write(clinic / name, content)
+        atomic.write(clinic / name, content)
 
 
 def _generate(root: Path, assignment: str) -> None:

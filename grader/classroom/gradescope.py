@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from grader import atomic
 from grader.building import bundle, cells
 from grader.checking import files, secret
 from grader.checking.course import Course, Lesson
@@ -65,7 +66,7 @@ def write(folder: Path, course: Course, name: str) -> list[Path]:
             secret.fresh(),
         )
         if not (handout := folder / f"{lesson.name}.ipynb").exists():
-            layout.write(handout, release)
+            atomic.write(handout, release)
             written.append(handout)
     contents = bundle.library("tracing", "drawing", "checking", "building", "classroom")
     contents |= {
@@ -80,7 +81,7 @@ def write(folder: Path, course: Course, name: str) -> list[Path]:
         "requirements.txt": _REQUIREMENTS.encode(),
     }
     target = folder / f"{lesson.name}-autograder.zip"
-    layout.write(target, bundle.zipped(contents, executable=("setup.sh", "run_autograder")))
+    atomic.write(target, bundle.zipped(contents, executable=("setup.sh", "run_autograder")))
     return [*written, target]
 
 
@@ -136,4 +137,4 @@ def _submitted(folder: Path, course: Course, lesson: Lesson) -> list[files.Cell]
 
 if __name__ == "__main__":
     _root = Path(sys.argv[1]).resolve()
-    layout.write(_root / "results" / "results.json", json.dumps(results(_root), indent=1).encode())
+    atomic.write(_root / "results" / "results.json", json.dumps(results(_root), indent=1).encode())

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from grader import atomic
 from grader.building import bundle, cells
 from grader.building.cells import Json
 from grader.checking import files
@@ -145,7 +146,7 @@ def _finish(batch: Batch, result: Result, mended: Repaired, observed: Observed) 
     except marking.Unjudgeable as error:
         _keep(batch, replace(result, key="", notes=(str(error),)))
         return
-    layout.write(
+    atomic.write(
         classroom.notebook("autograded", name, student),
         cells.dump(gradebook.with_marks(mended.notebook, marks)),
     )
@@ -169,7 +170,7 @@ def _place_copy(batch: Batch, result: Result, content: bytes) -> str:
         path.exists() and layout.digest(path.read_bytes()) != result.copy
     ):
         return ""
-    layout.write(path, content)
+    atomic.write(path, content)
     return layout.digest(content)
 
 

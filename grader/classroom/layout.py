@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from grader import atomic
 from grader.building import cells
 from grader.building.cells import Json
 from grader.checking import course as courses
@@ -63,7 +63,7 @@ class Classroom:
             "student": vars(result.student),
             "marks": [vars(each) for each in result.marks],
         }
-        write(
+        atomic.write(
             self.result_file(result.assignment, result.student.id),
             json.dumps({"format": RESULT_FORMAT, **fields}).encode(),
         )
@@ -102,14 +102,3 @@ def open_classroom(root: Path) -> Classroom:
 
 def digest(*parts: bytes) -> str:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
-
-
-def write(path: Path, content: bytes) -> None:
-    """All or nothing, so that an interrupt leaves no half-written file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from grader.building import bundle, cells
 from grader.building.cells import Json
@@ -32,9 +32,7 @@ def _plain(source: str) -> str:
 
 
 def repair(submitted: Sequence[Cell], release: list[Json], lesson: Lesson) -> Repaired:
-    is_answer = {
-        cells.grade_id(c) for c in release if c["metadata"].get("nbgrader", {}).get("solution")
-    }
+    is_answer = {cells.grade_id(c) for c in release if cells.is_answer(c)}
     given = [c for c in release if c["cell_type"] == "code" and cells.grade_id(c) not in is_answer]
     known = {_plain(cell["source"]) for cell in given}
     own = [
@@ -52,7 +50,8 @@ def repair(submitted: Sequence[Cell], release: list[Json], lesson: Lesson) -> Re
         for n, c in enumerate(given, 1)
         if cells.grade_id(c) != bundle.LIBRARY
     ]
-    program = Program([*lesson_code, *own])
+    code = (*lesson_code, *own)
+    program = Program(code)
     repairs = _structure(submitted, release)
     starters = {cells.grade_id(cell): _plain(cell["source"]) for cell in release}
     answers, untouched = {}, set()
@@ -87,7 +86,6 @@ def repair(submitted: Sequence[Cell], release: list[Json], lesson: Lesson) -> Re
         else cell
         for cell in release
     ]
-    code = tuple(replace(cell, is_code=True) for cell in (*lesson_code, *own))
     return Repaired(code, program, notebook, tuple(repairs), frozenset(untouched))
 
 

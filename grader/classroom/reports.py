@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from grader import atomic
 from grader.checking.course import Course
 from grader.checking.exercise import Quiz
-from grader.classroom import layout, spreadsheets
+from grader.classroom import spreadsheets
 from grader.classroom.layout import Classroom, Result
 from grader.classroom.sorting import Attempt
 from grader.classroom.standing import Standing
@@ -71,8 +72,10 @@ def write_feedback(
     """The zip holds only this batch, as Canvas adds a comment for every file each time."""
     by_key = {(each.student.id, each.assignment): each for each in standings}
     per_student = Counter(attempt.student.id for attempt in attempts)
-    draft = target.with_suffix(".partial")
-    with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+    with (
+        atomic.draft_of(target) as draft,
+        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
         for attempt in attempts:
             student, name = attempt.student.id, attempt.assignment
             page = classroom.notebook("feedback", name, student).with_suffix(".html")
@@ -81,12 +84,11 @@ def write_feedback(
                 page.unlink(missing_ok=True)
                 continue
             content = feedback_page(classroom, standing, result)
-            layout.write(page, content)
+            atomic.write(page, content)
             archive.writestr(
                 f"{attempt.upload.prefix}feedback{f'-{name}' * (per_student[student] > 1)}.html",
                 content,
             )
-    draft.replace(target)
 
 
 def class_report(classroom: Classroom, standings: Sequence[Standing]) -> bytes:

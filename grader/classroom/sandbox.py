@@ -17,7 +17,6 @@ import grader
 
 MEMORY_BYTES = 2 * 2**30
 FILE_BYTES = 32 * 2**20
-PROTECTIONS = ("memory", "files", "network", "processes")
 
 _SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/sys/devices/system/cpu", "/dev/urandom")
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from grader import atomic
 from grader.cli.common import PATH, course_option, device_option, say, say_card
 from grader.errors import UnusableInput, need
 from grader.locations import course_root, path_with_scripts
@@ -59,14 +60,11 @@ def _copy_lessons(course: Path | None, folder: Path) -> str:
     notebooks = sorted(root.glob("notebooks/*.ipynb"))
     if not notebooks:
         raise UnusableInput(f"{root} has no notebooks. Run `grader build --course {root}`.")
-    folder.mkdir(parents=True, exist_ok=True)
     # The path stands in a Python string, which stands in a JSON one.
     bound = json.dumps(f"course={json.dumps(root.as_posix(), ensure_ascii=False)})")[1:-1]
     for notebook in notebooks:
         if not (copy := folder / notebook.name).exists():
-            draft = copy.with_suffix(".partial")
-            draft.write_bytes(notebook.read_bytes().replace(b'course=\\"..\\")', bound.encode()))
-            draft.replace(copy)
+            atomic.write(copy, notebook.read_bytes().replace(b'course=\\"..\\")', bound.encode()))
     return notebooks[0].name
 
 
@@ -182,12 +180,8 @@ def explain(
             }
             for f in trace.findings
         ]
-        draft = json_path.with_name(f"{json_path.name}.{process}")  # Ranks may share one OUT.
-        draft.write_text(
-            json.dumps({"findings": findings, "blind_spots": trace.blind_spots}, indent=1),
-            encoding="utf-8",
-        )
-        draft.replace(json_path)
+        report = {"findings": findings, "blind_spots": trace.blind_spots}
+        atomic.write(json_path, json.dumps(report, indent=1).encode())  # Ranks may share one OUT.
     lead = f"\n[rank{os.environ['RANK']}] " if "RANK" in os.environ else "\n"
     for card in _report.cards(trace, finished=status == 0):
         say_card(card, error=True, lead=lead)

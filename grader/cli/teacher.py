@@ -11,6 +11,7 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from grader import atomic
 from grader.cli.common import PATH, course_option, say
 from grader.errors import UnusableInput, need
 
@@ -103,7 +104,7 @@ def grade(
         taken = roster.name.lower() in (reports.GRADES, reports.CLASS_REPORT, reports.FEEDBACK)
         written[out / (f"upload-{roster.name}" if taken else roster.name)] = filled.content
     for path, content in written.items():
-        layout.write(path, content)
+        atomic.write(path, content)
     reports.write_feedback(classroom, attempts, standings, out / reports.FEEDBACK)
     say(f"Ran {ran:,} of {len(attempts):,} submissions (the rest are unchanged, or need you).")
     if how:
@@ -163,13 +164,10 @@ def _summarise(standings: Sequence["Standing"], filled: "Filled | None") -> None
         if rows or position < 2:
             say(f"{title:<10} {len(rows):>4}", style)
         people = [f"{student.id} {student.name}".strip() for student, _, _ in rows]
+        width = max(map(len, people), default=0)
         for who, (_, assignment, text) in zip(people, rows, strict=True):
-            say(
-                "  "
-                + "  ".join(
-                    filter(None, [who.ljust(max(map(len, people))), assignment, text])
-                ).replace("\n", " ")
-            )
+            line = "  ".join(filter(None, [who.ljust(width), assignment, text]))
+            say("  " + line.replace("\n", " "))
 
 
 @click.command()

@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 
+from grader import atomic
 from grader.classroom import layout
 from tests.classroom_kit import (
     FULL,
@@ -133,7 +134,7 @@ def test_a_format_1_result_opens_whole(classroom):
         "untouched": [],
         "copy": "c",
     }
-    layout.write(room.result_file(LESSON, "7"), json.dumps(stored).encode())
+    atomic.write(room.result_file(LESSON, "7"), json.dumps(stored).encode())
     room.store(room.stored(LESSON, "7"))
     assert json.loads(room.result_file(LESSON, "7").read_bytes()) == stored
 
