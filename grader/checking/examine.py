@@ -1,6 +1,6 @@
 """Run an answer on its cases until one shows a fault, and trace that one to explain it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -42,6 +42,7 @@ def examine(
     expected: Expected,
     device: str,
     seconds: float,
+    before_each_case: Callable[[], None] = lambda: None,
 ) -> list[Observation]:
     """One observation for each case that was run. `expected` may leave the hidden cases out."""
     if failure := failures.from_signature(function, exercise):
@@ -53,6 +54,7 @@ def examine(
     for _, stage in groupby(cases, _stage):
         start, failure = len(seen), None
         for case in stage:
+            before_each_case()
             seen.append(observe.observe(function, exercise, case, device, seconds))
             if (failure := seen[-1].failure) and (failure.kind in _DECISIVE or not case.is_public):
                 break
@@ -63,6 +65,7 @@ def examine(
     position, reason = (found.position, found.fault.reason) if found else (0, None)
     case = cases[position]
     if reason is not Reason.ERROR and case in expected:
+        before_each_case()
         traced = observe.observe(function, exercise, case, device, seconds, with_evidence=True)
         again = judge.judge(traced, expected[case], case.tolerance)
         # An answer that keeps state may do something else the second time.

@@ -111,7 +111,7 @@ class Runner:
             (folder / worker.SCRATCH).mkdir()
             (folder / worker.JOB).write_text(json.dumps(serialize.encode(job)), encoding="utf-8")
             with open(folder / worker.RESULTS, "w+b") as results:
-                seconds = self.settings.deadline * len(job.exercises) + 5
+                seconds = self.settings.longest(job.exercises) + 5
                 finished = self._dispatch(json.dumps([str(folder), seconds, self.fork]), seconds)
                 *lines, _ = results.read(self.settings.file_bytes).split(b"\n")
         if not lines or not finished or self._closed:

@@ -12,7 +12,9 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -54,8 +56,13 @@ class Settings:
 
     @property
     def deadline(self) -> float:
-        """For one exercise, all its cases together, whatever it does to the gentler limit."""
+        """For one case, whatever the answer does to the gentler limit."""
         return 2 * self.seconds
+
+    def longest(self, exercises: Sequence[str]) -> float:
+        """For a whole job. Each exercise is loaded, run on its cases, and traced on one."""
+        cases = sum(len(self.tasks[name].cases) for name in exercises if name in self.tasks)
+        return self.deadline * (cases + 2 * len(exercises))
 
     @property
     def file_bytes(self) -> int:
@@ -99,8 +106,9 @@ def _work(folder: Path, settings: Settings, course: Course) -> None:
     _send(results, sandbox.confine(folder / SCRATCH, hidden, settings.file_bytes))
     program = Program(job.cells)
     colab_shims.install("\n".join(cell.source for cell in job.cells))
+    restart = partial(faulthandler.dump_traceback_later, settings.deadline, exit=True, file=nowhere)
     for name in job.exercises:
-        faulthandler.dump_traceback_later(settings.deadline, exit=True, file=nowhere)
+        restart()
         answer = program.load(name, settings.seconds)
         if isinstance(answer, Failure):
             seen = [Observation(answer)]
@@ -108,7 +116,9 @@ def _work(folder: Path, settings: Settings, course: Course) -> None:
             task = settings.tasks.get(name, Task((), (), 0))
             exercise = course.exercise(name) if task.cases else Quiz(name, "", [], [], [])
             expected = dict(zip(task.cases, task.expected, strict=False))
-            seen = examine.examine(answer, exercise, task.cases, expected, "cpu", settings.seconds)
+            seen = examine.examine(
+                answer, exercise, task.cases, expected, "cpu", settings.seconds, restart
+            )
         _send(results, serialize.encode(seen))
         if any(each.failure and each.failure.kind in _LEAVES_A_MESS for each in seen):
             return  # It may have left threads or garbage behind, so the rest get a new process.

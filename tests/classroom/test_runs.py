@@ -11,7 +11,10 @@ import zipfile
 import pytest
 
 from grader import atomic
+from grader.checking import limits, verdict
+from grader.checking.files import Cell
 from grader.classroom import layout
+from grader.classroom.runner import Runner
 from tests.classroom_kit import (
     FULL,
     LESSON,
@@ -201,3 +204,14 @@ def test_the_gradescope_zip_runs_as_gradescope_lays_it_out(classroom, tmp_path):
     ]
     assert "boosted *= 2" in found["tests"][1]["output"]
     assert "NOT GRADED" in results(b"{")["output"]
+
+
+def test_a_slow_right_answer_is_timed_by_the_case_as_in_a_check(classroom, monkeypatch):
+    monkeypatch.setattr(limits, "SECONDS", 1.0)
+    room = layout.open_classroom(classroom)
+    cases = room.cases("doubled_relu")
+    pause = f"import time; time.sleep({2.5 / len(cases)})"  # Past the hard limit, all together.
+    cells = [Cell("answer", "import torch\n" + doubled(pause))]
+    with Runner(room, ["doubled_relu"], [], jobs=1) as runner:
+        seen = runner.observe(cells, ["doubled_relu"])["doubled_relu"]
+    assert verdict.decide(room.course, "doubled_relu", seen, cases).passed
