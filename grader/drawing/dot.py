@@ -61,8 +61,9 @@ def _row(left: str, right: str = "") -> str:
 def _rows(text: str, width: int, colour: str = theme.INK, face: str = "Helvetica") -> list[str]:
     """Wrapped onto at most three rows, after a space, a dot or an opening bracket."""
     lines = [""]
-    # A shape or an index stays in one piece.
-    for piece in re.findall(r"(?:\[[^][]{0,14}\]|[^ .(])*(?:[ .(]|$)", printable(text, 3 * width)):
+    # A shape, an index or a number stays in one piece.
+    pieces = r"(?:\[[^][]{0,14}\]|\d\.\d|[^ .(])*(?:[ .(]|$)"
+    for piece in re.findall(pieces, printable(text, 3 * width)):
         if lines[-1] and len(lines[-1] + piece.rstrip()) > width and len(lines) < 3:
             lines.append("")
         lines[-1] += piece

@@ -167,3 +167,11 @@ def test_without_graphviz_the_text_shows_with_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     html = grader.draw(leaf().exp())._repr_html_()
     assert "ExpBackward0" in html and "pip install pygraphviz" in html
+
+
+def test_a_long_line_is_not_wrapped_inside_a_number(tmp_path):
+    text = "leaky = F.leaky_relu(x, negative_slope=0.0)"
+    places.register_source("wrap.py", text)
+    with grader.trace() as trace:
+        exec(compile(text, "wrap.py", "exec"), {"F": nn.functional, "x": leaf()})
+    assert any("0.0)" in each for each in words_in(trace.graph(), tmp_path))
