@@ -56,7 +56,7 @@ class Trace(session.Session):
     @property
     def blind_spots(self) -> list[str]:
         """What tracing could not see, each with its remedy."""
-        return [blind_spots.SENTENCES[each] for each in session.record_of(self).blind_spots]
+        return blind_spots.sentences(session.summary_of(self))
 
     def graph(self) -> Graph:
         """The graph at the first finding; with none, at the last backward pass."""

@@ -12,6 +12,8 @@ LAYERS = [
     "tracing",
     "explaining",
     "drawing",
+    "jobs",
+    "verifying",
     "checking",
     "notebook",
     "lab",

@@ -65,7 +65,7 @@ def key(program: Callable[[], object]) -> Key:
     pairs = sorted({(a.line, b.line) for a, b in found if a and b and a.file == b.file == file})
     findings = [finding for finding, _ in session.findings_of(trace)]
     other = any(each.kind in (Kind.FREED, Kind.REFUSED) for each in findings)
-    if not record.pass_count or other or (findings and not pairs):
+    if not record.checked.passes or other or (findings and not pairs):
         raise UnusableInput(
             f"Fix the program {program.__name__}: it must call backward, and a trace must find "
             "either no fault, or the line that saved and the line that wrote."

@@ -70,7 +70,8 @@ def observe_case(
     with limits.contained() as output:
         case = make()
         # Tracing is slow, so most cases run without it. Only a trace sees all that a graph saves.
-        trace = Session(with_evidence) if with_evidence or case.budget is not None else None
+        is_traced = with_evidence or case.budget is not None
+        trace = Session(with_evidence, watch=with_evidence) if is_traced else None
         arguments = Arguments(case.args)
         if with_evidence:
             arguments.name_storages(parameters)

@@ -4,8 +4,8 @@ import sys
 
 import click
 
-from grader.cli import author, learner, teacher
-from grader.cli.common import say
+from grader._terminal import say
+from grader.cli import author, learner, scripts, teacher
 from grader.errors import UnusableInput
 
 
@@ -18,7 +18,7 @@ def _commands(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-for _module in (learner, author, teacher):
+for _module in (learner, scripts, author, teacher):
     for _command in _module.COMMANDS:
         _commands.add_command(_command)
 

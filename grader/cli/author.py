@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from grader.cli.common import PATH, course_option, say
+from grader._terminal import say
+from grader.cli.common import PATH, course_option
 from grader.errors import UnusableInput, need
 
 ref_option = click.option("--ref", metavar="REF", help="The branch, tag or commit to pin.")

@@ -1,4 +1,4 @@
-"""Commands for a learner: lab, check and explain."""
+"""Commands for a learner: lab and check."""
 
 import json
 import os
@@ -6,18 +6,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from grader import atomic
-from grader.cli.common import PATH, course_option, device_option, say, say_card
-from grader.errors import UnusableInput, need
+from grader._terminal import say, say_card
+from grader.cli.common import PATH, course_option, device_option
+from grader.errors import need
 from grader.lab import launch
 from grader.locations import course_root
-
-if TYPE_CHECKING:
-    from grader.tracing.places import Place
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -100,91 +97,4 @@ def _no_terminal() -> Iterator[None]:
             os.close(stdout)
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--json", "json_out", metavar="OUT", help="Write the findings as JSON.")
-@click.option(
-    "--graph",
-    "graph_out",
-    metavar="OUT",
-    help="Write the graph: .svg, .png, .pdf, .html, .dot or .txt.",
-)
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as in python -m.")
-@click.argument("script")
-@click.argument("args", nargs=-1, type=click.UNPROCESSED)
-def explain(
-    json_out: str | None, graph_out: str | None, is_module: bool, script: str, args: tuple[str, ...]
-) -> int:
-    """Run a script as python would, and explain its autograd faults.
-
-    In OUT, {rank} stands for the process's rank under torchrun.
-    """
-    from grader import _api
-    from grader.drawing.graph import Graph
-    from grader.drawing.picture import CannotDraw
-    from grader.drawing.report import Ending, report
-    from grader.tracing import script as scripts
-
-    if not (scripts.find_module(script) if is_module else os.path.exists(script)):
-        raise UnusableInput(
-            f"There is no {'module' if is_module else 'script'} {script}. Check its name and "
-            "your folder."
-        )
-    if script.endswith(".ipynb"):
-        raise UnusableInput(
-            f"{script} is a notebook. In it, run `%load_ext grader`, then put %%explain atop "
-            "the cell."
-        )
-    json_path, graph_path = _output(json_out), _output(graph_out)
-    if graph_path and graph_path.suffix.lower() not in Graph.formats:
-        raise UnusableInput(
-            f"Cannot draw to {graph_out}. End it with one of {', '.join(Graph.formats)}."
-        )
-    trace, stderr, process = _api.trace(), sys.stderr, os.getpid()
-    status = scripts.run(trace, script, args, is_module)
-    if os.getpid() != process:  # The script forked, and this is its child.
-        return status
-    sys.stdout.flush()
-    sys.stderr = stderr
-    if json_path:
-        findings = [
-            {
-                "kind": f.kind,
-                "message": f.message,
-                "saved": _place(f.saved),
-                "writes": list(map(_place, f.writes)),
-            }
-            for f in trace.findings
-        ]
-        content = {"findings": findings, "blind_spots": trace.blind_spots}
-        atomic.write(json_path, json.dumps(content, indent=1).encode())  # Ranks may share one OUT.
-    lead = f"\n[rank{os.environ['RANK']}] " if "RANK" in os.environ else "\n"
-    ending = {0: Ending.FINISHED, 130: Ending.INTERRUPTED}.get(status, Ending.FAILED)
-    for card in report(trace, ending):
-        say_card(card, error=True, lead=lead)
-    if graph_path:
-        try:
-            trace.graph().save(graph_path)
-        except CannotDraw as error:
-            say(str(error), error=True)
-    return 1 if trace.findings else status
-
-
-def _output(name: str | None) -> Path | None:
-    """Resolved now, as the script may change folder, and checked now, as it may run for hours."""
-    if name is None:
-        return None
-    path = Path(name.replace("{rank}", os.environ.get("RANK", "0"))).resolve()
-    if path.is_dir() or not path.parent.is_dir() or (path.exists() and not path.is_file()):
-        raise UnusableInput(f"Cannot write {name}. Name a file in a folder that exists.")
-    if path.suffix in (".py", ".ipynb"):
-        raise UnusableInput(
-            f"{name} would be overwritten. Put the output's name before the script's."
-        )
-    return path
-
-
-def _place(place: "Place | None") -> dict[str, object] | None:
-    return {"file": place.file, "line": place.line, "op": place.op} if place else None
-
-
-COMMANDS = (lab, check, explain)
+COMMANDS = (lab, check)

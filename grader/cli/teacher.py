@@ -12,7 +12,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from grader import atomic
-from grader.cli.common import PATH, course_option, say
+from grader._terminal import say
+from grader.cli.common import PATH, course_option
 from grader.errors import UnusableInput, need
 
 if TYPE_CHECKING:

@@ -52,12 +52,15 @@ class Line:
     caption: str
     place: Place
     blamed: bool = True
+    callers: Sequence[Place] = ()
 
     def html(self) -> str:
         place, inside = self.place, ""
         if beneath := locations.beneath(place):
             via = f"via {locations.label(beneath)}: {beneath.source}"
             inside = f'<div class="where">{escape(via)}</div>'
+        for caller in self.callers:
+            inside += f'<div class="where">{escape(locations.called_from(caller))}</div>'
         return (
             f'<div class="line{" write" if self.blamed else ""}">'
             f"<b>{escape(self.caption)}</b><div><code>{escape(place.source)}</code>{inside}</div>"
@@ -65,7 +68,7 @@ class Line:
         )
 
     def __str__(self) -> str:
-        return locations.quoted(self.caption, self.place)
+        return locations.quoted(self.caption, self.place, self.callers)
 
 
 @dataclass(frozen=True)
@@ -141,7 +144,11 @@ def _html(blocks: Sequence[Block]) -> str:
 
 
 def lines_of(explanation: Explanation) -> list[Block]:
-    return [Line(name, place, name not in ("saved", "view")) for name, place in explanation.lines]
+    innocent = ("saved", "view", "used", "still intact")
+    return [
+        Line(name, place, name not in innocent, explanation.callers(place))
+        for name, place in explanation.lines
+    ]
 
 
 def notes(found: Sequence[tuple[str, str]]) -> list[Block]:

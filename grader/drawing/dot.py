@@ -272,8 +272,8 @@ class _Drawing:
         """Boxes for the lines that spoilt node i's tensors. Each line gets one box in all."""
         node = self.nodes[i]
         faulty = [saved for saved in node.saved if saved.faulty]
-        written = [write.place for saved in faulty for write in saved.writes]
-        culprits = [("WRITTEN HERE", place) for place in written]
+        written = [write for saved in faulty for write in saved.writes]
+        culprits = [("FOUND CHANGED" if w.since else "WRITTEN HERE", w.place) for w in written]
         if faulty and not written:
             culprits = [("WRITTEN", None)]
         if i == self.focus and node.freed and not faulty:

@@ -95,7 +95,8 @@ def _describe(node: NodeView) -> Iterator[str]:
         what = f"{saved.role} {labels.tensor(saved)}"
         yield f"    keeps {what}: {labels.versions(saved)} {labels.verdict(saved)}".rstrip()
         for write in saved.writes:
-            yield f"        written at {_where(write.place)}"
+            what = "found changed" if write.since else "written"
+            yield f"        {what} at {_where(write.place)}"
 
 
 def _in_pixels(size: re.Match[bytes]) -> bytes:

@@ -1,5 +1,6 @@
 """What a finished trace has to say, for `%%explain` and `grader explain`."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 
 from grader.drawing import cards
@@ -13,6 +14,7 @@ from grader.tracing import session
 from grader.tracing.findings import Finding, Kind
 from grader.tracing.history import History
 from grader.tracing.session import Session
+from grader.tracing.summary import Summary
 from grader.tracing.views import graph_at
 
 SHOWN = 5
@@ -31,39 +33,60 @@ def pictures(history: History) -> list[Block]:
     return [graph, timeline(history)] if blames_an_update(history) else [graph]
 
 
-def _card(finding: Finding, history: History, advice: bool, lead: str = "") -> Card:
+def card(finding: Finding, history: History, advice: bool = True, lead: str = "") -> Card:
     told = explain(finding)
     notes = cards.notes(told.causes + told.advice if advice else told.causes)
-    return Card("bad", lead + told.title, [*cards.lines_of(told), *pictures(history), *notes])
+    harm = notes[:1] if finding.harm else []  # It is what the reader wants to know first.
+    blocks = [*cards.lines_of(told), *harm, *pictures(history), *notes[len(harm) :]]
+    return Card("bad", lead + told.title, blocks)
 
 
 def report(trace: Session, ending: Ending = Ending.FINISHED, advice: bool = True) -> list[Card]:
-    record, found = session.record_of(trace), session.findings_of(trace)
-    made = [_card(*each, advice) for each in found[:SHOWN]]
+    record, summary = session.record_of(trace), session.summary_of(trace)
+    found = summary.findings
+    made = [card(*each, advice) for each in found[:SHOWN]]
     made[1:] = [Card("bad", each.title, _first_lines(each)) for each in made[1:]]
     if more := found[SHOWN:]:
         made.append(Card("bad", f"And {count(len(more), 'more finding')}. Fix these first."))
     if record.pending and not found:
-        raises = record.pending.kind is Kind.STALE
-        lead = "Backward will fail here. " if raises else "Backward has not run yet. "
-        made.append(_card(record.pending, record.history(), advice, lead))
-    unseen: list[Block] = [Text(blind_spots.SENTENCES[each]) for each in record.blind_spots]
+        made.append(pending(record.pending, record.history(), advice))
     if made:
-        return made + ([Card("note", "Tracing did not see everything.", unseen)] if unseen else [])
-    passes = count(record.pass_count, "backward pass", "backward passes")
-    if ending is Ending.INTERRUPTED:
-        return [Card("note", f"No fault was found in the {passes} before the interrupt.", unseen)]
-    if ending is Ending.FAILED and not unseen:
-        return [Card("note", "That error is not about an in-place write or a freed graph.")]
+        return made + unseen(summary)
     view = graph_at(record.history())
-    graph = [Graph(view)] if view.nodes else []
-    if unseen:
-        title = "No fault was found, but tracing did not see everything."
-        return [Card("note", title, [*unseen, *graph])]
-    if not record.pass_count:
-        return [Card("note", "No backward pass ran, so nothing was checked.", graph)]
-    title = f"No fault found in {passes}: tracing saw no saved tensor change before it was read."
-    return [Card("good", title, graph)]
+    return [all_clear(summary, ending, [Graph(view)] if view.nodes else [])]
+
+
+def pending(finding: Finding, history: History, advice: bool = True) -> Card:
+    raises = finding.kind is Kind.STALE
+    lead = "Backward will fail here. " if raises else "Backward has not run yet. "
+    return card(finding, history, advice, lead)
+
+
+def unseen(summary: Summary) -> list[Card]:
+    blocks = list(map(Text, blind_spots.sentences(summary)))
+    return [Card("note", "Tracing did not see everything.", blocks)] if blocks else []
+
+
+def all_clear(summary: Summary, ending: Ending, graph: Sequence[Block] = ()) -> Card:
+    """What was checked and what was not. It never says that the gradient is right."""
+    missed, passes = blind_spots.sentences(summary), blind_spots.passes(summary.checked)
+    handled = [blind_spots.handled_errors(summary)] if summary.handled else []
+    notes: list[Block] = list(map(Text, missed + handled))
+    if ending is Ending.FAILED and not notes:
+        return Card("note", "Tracing found no in-place write or freed graph behind that error.")
+    if not summary.checked.passes:
+        return Card("note", "No backward pass ran, so nothing was checked.", [*notes, *graph])
+    checked = Text(blind_spots.what_was_checked(summary.checked), "Checked")
+    blocks = [checked, Text(blind_spots.NOT_CHECKED, "Not checked"), *notes]
+    if ending is Ending.INTERRUPTED:
+        return Card("note", f"No fault was found in the {passes} before the interrupt.", blocks)
+    if missed:
+        title = f"No fault was found in {passes}, but tracing did not see everything."
+    elif handled:
+        title = f"No fault was found in {passes}, apart from errors that the program handled."
+    else:
+        title = f"No fault found in {passes}: no gradient moved because a saved tensor changed."
+    return Card("note" if notes else "good", title, [*blocks, *graph])
 
 
 def _first_lines(card: Card) -> list[Block]:

@@ -1,21 +1,69 @@
-"""What tracing could not see, each with its remedy."""
+"""What tracing checked, and what it could not see."""
 
-from grader.tracing.trace_record import BlindSpot
+from grader.explaining import locations
+from grader.explaining.words import count, joined
+from grader.tracing.summary import Summary
+from grader.tracing.trace_record import BlindSpot, Checked
 
-SENTENCES = {
+_SENTENCES = {
     BlindSpot.COMPILED: (
-        "Part of this program ran under torch.compile, where tracing cannot see. "
-        "Run it again with TORCHDYNAMO_DISABLE=1 set."
+        "Code that was given to torch.compile ran eagerly, as plain Python, so that tracing could "
+        "see inside it. The compiled version was not checked, and it may save other tensors."
     ),
     BlindSpot.PROCESS: (
-        "This program started other processes, and tracing does not follow them. "
-        "Run each under it, as in `torchrun --nproc-per-node 2 -m grader explain train.py`."
+        "This program started other processes, and tracing did not follow them. `grader explain` "
+        "follows `multiprocessing`. Run any other process under it, as in "
+        "`torchrun --nproc-per-node 2 -m grader explain train.py`."
     ),
     BlindSpot.UNREADABLE_TENSOR: (
         "This program uses a kind of tensor that tracing cannot read, so writes to it went unseen."
     ),
     BlindSpot.UNTRACED_NODES: (
-        "Part of the graph was built out of sight: before tracing began, by torch.compile or "
-        "TorchScript, or on an older thread. Trace the forward pass as well, in plain Python."
+        "Part of the graph was built out of sight: before tracing began, by TorchScript or C++ "
+        "code, or on an older thread. Trace the forward pass as well, in plain Python."
+    ),
+    BlindSpot.UNPATCHED: (
+        "Tracing could not hook into {} in this version of PyTorch or Python. What the program "
+        "does through it went unseen."
+    ),
+    BlindSpot.FAILED: (
+        "Tracing itself failed on part of this program ({}). The program went on, but the saves "
+        "and writes of that part went unseen."
     ),
 }
+NOT_CHECKED = (
+    "Whether the gradient is right. A wrong backward formula, a cut gradient or a write that "
+    "autograd did not record changes no saved tensor."
+)
+
+
+def sentences(summary: Summary) -> list[str]:
+    return [_SENTENCES[spot].format(details) for spot, details in summary.blind_spots.items()]
+
+
+def passes(checked: Checked) -> str:
+    return count(checked.passes, "backward pass", "backward passes")
+
+
+def what_was_checked(checked: Checked) -> str:
+    tensors, compared = (
+        count(checked.tensors, "saved tensor"),
+        min(checked.compared, checked.tensors),
+    )
+    if not checked.tensors:
+        return "Backward read no saved tensor."
+    if compared == checked.tensors:
+        return f"Backward read {tensors}, and tracing compared each with its values when saved."
+    return (
+        f"Backward read {tensors}. Tracing compared {compared:,} with their values when saved. "
+        "For the rest, it looked only for writes that a PyTorch call declares."
+    )
+
+
+def handled_errors(summary: Summary) -> str:
+    lines = [locations.label(each.noticed) for each in summary.handled if each.noticed]
+    return (
+        f"The program caught {count(len(summary.handled), 'autograd error')} and went on"
+        + (f" (raised at {joined(lines[:3])})" if lines else "")
+        + ". To have an error explained, let it through."
+    )

@@ -1,120 +1,31 @@
 """Put a fault into words: why the op needs the tensor, how the write got there, and the fix."""
 
-import re
 from dataclasses import dataclass
 from math import prod
+from os.path import commonprefix
 
-from grader.explaining import derivatives, locations, refusals
+from grader.explaining import derivatives, harm, locations, refusals, writes
 from grader.explaining.words import known, shape
-from grader.tracing.facts import SPELLED_OUT, HeldBy, Through, Write, WriteKind
+from grader.tracing.facts import HeldBy
 from grader.tracing.findings import Finding, Kind, Overwritten
 from grader.tracing.places import Place
 
 _MAX_LINES = 4
+_MAX_CALLERS = 3
 
-_OPERATORS = {"add_": "+", "sub_": "-", "mul_": "*", "div_": "/", "pow_": "**"}
-
-_AFTER_BACKWARD = "Move it after backward, or before the forward pass."
-_STEP = (
-    "Finish every backward pass that uses these weights before the step, or run the forward pass "
-    "again after it. If this is state carried over from the last batch and you mean to stop the "
-    "gradient there, detach it."
-)
-# (How it happened, the fix.)
-_BY_KIND = {
-    WriteKind.OPTIMIZER: (
-        "`optimizer.step()` updates the weights in place, and this graph was built on the "
-        "old ones.",
-        _STEP,
-    ),
-    WriteKind.FUSED_OPTIMIZER: (
-        "A fused optimizer updates the weights in place without counting the write.",
-        _STEP,
-    ),
-    WriteKind.ZERO_GRAD: (
-        "`zero_grad(set_to_none=False)` fills each `.grad` with zeros in place.",
-        "Keep `p.grad.clone()` instead of `p.grad`, or let `zero_grad()` set gradients to None.",
-    ),
-    WriteKind.ACCUMULATE_GRAD: (
-        "Backward adds to each existing `.grad` in place.",
-        "Keep `p.grad.clone()` instead of `p.grad`, or call `zero_grad()` first.",
-    ),
-    WriteKind.LOAD_STATE_DICT: (
-        "`load_state_dict` copies into the existing weights.",
-        _AFTER_BACKWARD + " A loss computed before loading belongs to the old weights.",
-    ),
-    WriteKind.DDP: (
-        "DistributedDataParallel copies rank 0's buffers over the others at each forward pass.",
-        "Make one forward pass for each backward (concatenate the batches), or pass "
-        "`broadcast_buffers=False`.",
-    ),
-    WriteKind.COLLECTIVE: (
-        "A collective writes its result into its argument without counting the write.",
-        "Hand it `x.detach().clone()`.",
-    ),
-    WriteKind.RUNNING_STATISTICS: (
-        "In training mode, batch norm updates its running statistics in place, uncounted.",
-        "Call backward on the eval-mode loss before any pass in training mode.",
-    ),
-    WriteKind.MAX_NORM: (
-        "An Embedding with `max_norm` rescales its weight in place at each lookup.",
-        "Do the lookup first, or use `weight.clone()` in the earlier line.",
-    ),
-    WriteKind.REBIND: (
-        "`p.data = ...` and `set_` put other values in the place of those that were saved.",
-        "Swap after backward, or restore the old values before it.",
-    ),
-    WriteKind.NUMPY: (
-        "A NumPy array shares this memory, and NumPy counts no writes.",
-        "Work on a copy: `.numpy().copy()` going out, `torch.tensor(array)` coming in.",
-    ),
-    WriteKind.SHARED_WITH_NUMPY: (
-        "This line shares the memory with NumPy, and a later write to the array changed it.",
-        "Work on a copy: `.numpy().copy()`.",
-    ),
-    WriteKind.INPLACE_FLAG: (
-        "`inplace=True` makes this layer write over its input.",
-        "Set `inplace=False` on this one layer.",
-    ),
-    WriteKind.OUT: (
-        "`out=` writes into an existing tensor.",
-        "Drop `out=` and keep the new tensor, or call backward before the buffer is reused.",
-    ),
-    WriteKind.RESHAPE: (
-        "It moves no values, but changing a shape in place counts as a write.",
-        "Drop the trailing underscore and keep the result, as in `x = x.squeeze(1)`.",
-    ),
-    WriteKind.INDEX: (
-        "Assigning to an index is a write, and it moves the version of the whole tensor.",
-        "Build a new tensor (`torch.where`, `torch.cat`, or a list and `torch.stack`), or assign "
-        "into a `.clone()`.",
-    ),
-}
-_HOW_THROUGH = {
-    Through.DATA: "It went through `.data`, which shares the memory but not the version counter.",
-    Through.DETACH: "It went through `.detach()`, which shares the memory and the counter.",
-    Through.NO_GRAD: "`no_grad` keeps a write out of the graph, but the values still change.",
-    Through.THREAD: "It came from another thread.",
-}
-_FIX_THROUGH = {
-    Through.DATA: "Write to a copy (`x.detach().clone()`), or compute a new tensor. If the tensor "
-    "itself must change, change it after backward.",
-    Through.DETACH: "Copy as well as detach, `x.detach().clone()`, or compute a new tensor.",
-    Through.NO_GRAD: _AFTER_BACKWARD,
-    Through.THREAD: "Give that thread a tensor of its own, or let it write only after backward.",
-}
+_HOOKS = "Saved-tensor hooks, which checkpointing uses, turn the version check off."
 _UNCHECKED = {
-    HeldBy.HOOKS: ("Saved-tensor hooks, which checkpointing uses, turn the version check off."),
+    HeldBy.HOOKS: _HOOKS,
+    HeldBy.RECOMPUTED: _HOOKS,
     HeldBy.CTX: "PyTorch checks what `ctx.save_for_backward` holds, but nothing else on `ctx`.",
     HeldBy.CHECKPOINT: (
-        "A checkpoint runs its forward pass again in backward, with the weights as they are then."
+        "A checkpoint runs its forward pass again in backward, with the tensors as they are then."
     ),
 }
 _UNSEEN_WRITE = (
-    "Tracing did not see the write. It cannot see one that is made before it began, in compiled "
-    "or C++ code, or on a thread that was already running."
+    "Tracing did not see the write. It cannot see one that is made before it began, in "
+    "C++ code, or on a thread that was already running."
 )
-_WEIGHT_UPDATES = (WriteKind.OPTIMIZER, WriteKind.FUSED_OPTIMIZER, WriteKind.LOAD_STATE_DICT)
 
 Note = tuple[str, str]
 """A heading and its text."""
@@ -128,8 +39,17 @@ class Explanation:
     causes: tuple[Note, ...]
     advice: tuple[Note, ...]
 
+    def callers(self, place: Place) -> tuple[Place, ...]:
+        """The calls that led to this line and not to all the others, nearest first."""
+        stacks = [[(p.file, p.line) for p in each.callers] for _, each in self.lines]
+        shared = len(commonprefix(stacks)) if len(stacks) > 1 else 0
+        return place.callers[shared:][::-1][:_MAX_CALLERS]
+
     def __str__(self) -> str:
-        parts = [self.title, *(locations.quoted(*line) for line in self.lines)]
+        parts = [
+            self.title,
+            *(locations.quoted(*line, self.callers(line[1])) for line in self.lines),
+        ]
         return "\n".join(parts + [f"{head}: {text}" for head, text in self.causes + self.advice])
 
 
@@ -138,6 +58,10 @@ def explain(finding: Finding) -> Explanation:
         return _refused(finding, refusals.WORDS[finding.refusal])
     if finding.kind is Kind.FREED:
         return _freed(finding)
+    if finding.tensor and (special := _not_a_saved_tensor(finding, finding.tensor)):
+        title, why, fix = special
+        causes = (*_harm(finding), ("Why", why))
+        return Explanation(title, _lines(finding, "used"), causes, (("Fix", fix),))
     if finding.tensor:
         return _overwritten(finding, finding.tensor)
     title = "A saved tensor was overwritten, and tracing could not see which."
@@ -157,20 +81,62 @@ def _overwritten(finding: Finding, tensor: Overwritten) -> Explanation:
             f"It is now at version {known(tensor.version)}."
         )
     causes = [
+        *_harm(finding),
         ("Why it is needed", derivatives.why_saved(finding, tensor)),
-        ("How it changed", _how(write, tensor) if write else _UNSEEN_WRITE),
+        ("How it changed", _how(finding, tensor)),
     ]
     if silent and tensor.held_by in _UNCHECKED:
         causes.append(("Why no error", _UNCHECKED[tensor.held_by]))
+    advice = [("Fix", "Trace the whole step, from the forward pass to backward.")]
     if write:
-        advice = [("Fix", _fix(write)), ("Not a fix", _no_fix(write, silent))]
-    elif silent:
-        advice = [("Fix", "If it was made from a NumPy array, copy it: `torch.tensor(array)`.")]
-    else:
-        advice = [("Fix", "Trace the whole step, from the forward pass to backward.")]
-    lines = [("saved", finding.saved)] if finding.saved else []
+        advice = [("Fix", writes.fix(write, tensor)), ("Not a fix", writes.no_fix(write, silent))]
+    return Explanation(title, _lines(finding, "saved"), tuple(causes), tuple(advice))
+
+
+def _harm(finding: Finding) -> list[Note]:
+    return [("The harm", harm.sentence(finding.harm))] if finding.harm else []
+
+
+def _lines(finding: Finding, first: str) -> tuple[tuple[str, Place], ...]:
+    lines = [(first, finding.saved)] if finding.saved else []
     lines += [("written", place) for place in finding.writes[:_MAX_LINES]]
-    return Explanation(title, tuple(lines), tuple(causes), tuple(advice))
+    return (*lines, *zip(("still intact", "found changed"), finding.between or (), strict=False))
+
+
+def _how(finding: Finding, tensor: Overwritten) -> str:
+    if tensor.write is None:
+        return _UNSEEN_WRITE
+    how = writes.how(tensor.write, tensor)
+    return f"{how} The write lies between the last two lines above." if finding.between else how
+
+
+def _not_a_saved_tensor(finding: Finding, tensor: Overwritten) -> tuple[str, str, str] | None:
+    """The title, the reason and the fix, where backward goes wrong through something else."""
+    if tensor.held_by is HeldBy.GRADIENT:
+        return (
+            f"A gradient that {finding.node} passed on was overwritten before it was used.",
+            "Autograd does not copy gradients. One tensor can be on its way to two nodes, as "
+            "after an addition, so a backward or a hook that writes to it changes it for both.",
+            "In that backward or hook, compute a new tensor (`grad * 0.5`, not "
+            "`grad.mul_(0.5)`), or write to `grad.clone()`.",
+        )
+    if tensor.held_by is HeldBy.AUTOCAST:
+        return (
+            f"Autocast used an old copy of {_subject(tensor)}, made before the weight changed.",
+            "Autocast casts each weight once, and keeps that copy until the outermost "
+            "`with torch.autocast` block ends.",
+            "Put only the forward pass and the loss inside `with torch.autocast`, so that the "
+            "block ends before the weights change. Or pass it `cache_enabled=False`.",
+        )
+    if tensor.held_by is HeldBy.RECOMPUTED and tensor.write is None:
+        return (
+            "A checkpoint ran its code again in backward, and got other values than at first.",
+            "Tracing saw no write to a tensor that the code reads. So something else differs: "
+            "its random numbers, train or eval mode, or what one of its variables refers to.",
+            "Make the function give the same result each time. Pass it all that varies as "
+            "arguments, and leave `preserve_rng_state=True`.",
+        )
+    return None
 
 
 def _subject(tensor: Overwritten) -> str:
@@ -206,9 +172,14 @@ def _freed(finding: Finding) -> Explanation:
 
 
 def _refused(finding: Finding, words: refusals.Words) -> Explanation:
-    earlier = next((each for each in finding.writes if each != finding.noticed), None)
-    lines = [("view", finding.view), ("written", earlier), ("refused", finding.noticed)]
-    advice = (("Fix", words.fix), ("Not a fix", words.no_fix))
+    earlier = [("written", each) for each in finding.writes if each != finding.noticed]
+    lines = [("view", finding.view), *earlier[:_MAX_LINES], ("refused", finding.noticed)]
+    fix = words.fix
+    if (
+        library := writes.library_of(finding.noticed)
+    ) and finding.refusal in refusals.CURED_BY_A_CLONE:
+        fix += f" The write is inside {library}, so give the call a `.clone()` of the tensor."
+    advice = (("Fix", fix), ("Not a fix", words.no_fix))
     return Explanation(
         words.title,
         tuple((caption, place) for caption, place in lines if place),
@@ -220,61 +191,3 @@ def _refused(finding: Finding, words: refusals.Words) -> Explanation:
 def _saver(finding: Finding) -> str:
     wrapped = finding.node == "CopySlices" and finding.saved
     return f"`{finding.saved.op}`" if wrapped and finding.saved else finding.node
-
-
-def _how(write: Write, tensor: Overwritten) -> str:
-    if write.kind in _BY_KIND:
-        parts = [_BY_KIND[write.kind][0]]
-    else:
-        symbol = _symbol(write)
-        spelling = f"{symbol}=" if symbol else write.place.op if write.place else "It"
-        parts = [f"`{spelling}` writes into the existing tensor instead of making a new one."]
-    if write.kind not in SPELLED_OUT or write.kind is WriteKind.REBIND:
-        return parts[0]
-    if write.through in _HOW_THROUGH:
-        parts.append(_HOW_THROUGH[write.through])
-    # That Linear saves its weight transposed is of no help to anyone.
-    if tensor.written_as_another_view and write.through not in (Through.NO_GRAD, Through.DATA):
-        parts.append(
-            "The saved tensor and the written one are views of the same memory"
-            + ("." if write.version is None else ", and views share one version counter.")
-        )
-    elif len(write.variables) > 1 and write.through is Through.DIRECT:
-        first, second = write.variables[:2]
-        parts.append(f"`{first.name}` and `{second.name}` are two names for the same memory.")
-    return " ".join(parts)
-
-
-def _symbol(write: Write) -> str:
-    """The `+` of `x += y`, if that is how the line spells the write."""
-    place = write.place and (write.place.inside or write.place)
-    symbol = _OPERATORS.get(place.op, "") if place else ""
-    return symbol if place and symbol and re.search(re.escape(symbol) + "=", place.source) else ""
-
-
-def _fix(write: Write) -> str:
-    if write.kind in (WriteKind.OP, WriteKind.INDEX) and write.through in _FIX_THROUGH:
-        return _FIX_THROUGH[write.through]
-    if write.kind in _BY_KIND:
-        return _BY_KIND[write.kind][1]
-    if symbol := _symbol(write):
-        return f"Make a new tensor: `a = a {symbol} b` instead of `a {symbol}= b`."
-    return (
-        "Use the form without the trailing underscore and keep its result, or write to a "
-        "`.clone()`. If the tensor itself must change, change it after backward."
-    )
-
-
-def _no_fix(write: Write, silent: bool) -> str:
-    if write.kind in _WEIGHT_UPDATES:
-        return (
-            "`retain_graph=True` and `.clone()` keep the old graph, which still needs the old "
-            "weights. `.detach()` on something that should train drops its gradient. `.data` "
-            "and `fused=True` only hide the write."
-        )
-    if silent:
-        return "Do not leave it as it is just because it runs. Nothing checks its gradient."
-    return (
-        "`.data` hides the write, and backward uses the wrong values. A write through "
-        "`.detach()` or under `no_grad` still raises, or else it cuts the gradient."
-    )

@@ -1,6 +1,7 @@
 """Say where a line is, in a way that its reader can find."""
 
 import re
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from grader.tracing import places
@@ -57,11 +58,15 @@ def beneath(place: Place) -> Place | None:
     return inside
 
 
-def quoted(caption: str, place: Place) -> str:
+def quoted(caption: str, place: Place, callers: Sequence[Place] = ()) -> str:
     text = f"  {caption}: {with_module(place)}\n      {place.source}".rstrip()
     if inside := beneath(place):
         text += f"\n      via {label(inside)}: {inside.source}"
-    return text
+    return text + "".join(f"\n      {called_from(each)}" for each in callers)
+
+
+def called_from(caller: Place) -> str:
+    return f"called from {label(caller)}: {caller.source}"
 
 
 def _short_name(file: str) -> str:

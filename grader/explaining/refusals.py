@@ -13,6 +13,12 @@ class Words(NamedTuple):
 
 
 _DATA = "Writing through `.data` gets past the check by hiding the write from autograd."
+CURED_BY_A_CLONE = (
+    Refusal.LEAF,
+    Refusal.MULTIPLE_VIEWS,
+    Refusal.VIEW_FROM_CUSTOM_FUNCTION,
+    Refusal.ELEMENTS_OVERLAP,
+)
 WORDS = {
     Refusal.LEAF: Words(
         "PyTorch refused a write to a leaf tensor, or to a view of one.",
@@ -70,6 +76,24 @@ WORDS = {
         "Autograd does not record `out=` calls.",
         "Drop `out=` and keep the tensor that the call returns.",
         "`no_grad` and `.detach()` let it run, with no gradient.",
+    ),
+    Refusal.CAPTURED_BY_TRANSFORM: Words(
+        "`torch.func` refused a write to a tensor that is not an argument of the function.",
+        "A transform such as `grad` or `vmap` needs a function that changes nothing outside "
+        "itself. In training mode, batch norm writes to its running statistics.",
+        "Pass that tensor in as an argument, or compute a new one. For batch norm, call "
+        "`torch.func.replace_all_batch_norm_modules_(model)` first, so that it keeps no "
+        "statistics.",
+        "`model.eval()` runs, but it normalises with other numbers, and so gives another gradient.",
+    ),
+    Refusal.CHECKPOINT_INPUT: Words(
+        "PyTorch refused a write to the input of a checkpoint, while it ran the code again.",
+        "A reentrant checkpoint makes its input a leaf when it recomputes. The forward pass has "
+        "also overwritten the only copy of that input.",
+        "Make the checkpoint's first write out of place (`inplace=False`, `x = x + y`), or clone "
+        "the input inside the checkpointed function.",
+        "`torch.no_grad()` round the write drops its gradient. A clone outside the checkpoint is "
+        "overwritten in the same way.",
     ),
     Refusal.RESIZE_OR_DETACH: Words(
         "PyTorch refused to change in place a tensor that the graph refers to.",

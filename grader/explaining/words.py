@@ -19,6 +19,11 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def percent(share: float) -> str:
+    """To two figures, which is all that a relative error deserves."""
+    return f"{float(f'{100 * share:.2g}'):,.10g}%"
+
+
 def nth(position: int, noun: str) -> str:
     """For position 1, "the second item"."""
     if position < len(_ORDINALS):

@@ -1,19 +1,20 @@
 """The backward half of the tracer: check what a backward pass reads, and find why it failed."""
 
-from collections.abc import Collection, Sequence
-from functools import cached_property, partial
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
-from torch.utils.hooks import RemovableHandle
+from torch.autograd.graph import get_gradient_edge
 
-from grader.tracing import findings, internals, names, nodes, places, readings, records
+from grader.tracing import findings, harm, internals, names, nodes, places, readings, reads, records
 from grader.tracing.facts import (
     BackwardCall,
     HeldBy,
     Reading,
     State,
     Through,
+    Unmeasured,
     Write,
     WriteKind,
     tick,
@@ -21,9 +22,11 @@ from grader.tracing.facts import (
 from grader.tracing.findings import Finding, Kind
 from grader.tracing.history import Examination, Occasion
 from grader.tracing.internals import Node
+from grader.tracing.node_hooks import NodeHooks, OwnWork, Suspect
 from grader.tracing.places import Place
 from grader.tracing.records import Memory, Op, SavedTensor
 from grader.tracing.trace_record import BlindSpot, TraceRecord
+from grader.tracing.watch import Watch
 
 
 class BackwardCheck:
@@ -35,15 +38,18 @@ class BackwardCheck:
         inputs: Sequence[Any],
         place: Place | None,
         traces: list[TraceRecord],
+        watch: Watch,
+        own_work: OwnWork,
     ) -> None:
-        self.traces = traces
+        self.traces, self._inputs, self._watch, self._own_work = traces, inputs, watch, own_work
         self._starts = [node for node in map(_node_of, roots) if node is not None]
         nodes.adopt(self._starts, None)
         self.call = BackwardCall(tick(), place)
         root_ops = tuple(op for op in map(nodes.op_of, self._starts) if op)
         ops = records.behind(root_ops)
         self.runs: Collection[Op] = ops
-        self.wanted: Collection[Op] = ops
+        self.wanted: Collection[Op] = ()
+        """With `inputs`, the nodes that get a gradient."""
         if inputs:
             self.runs, self.wanted = _what_runs(self.graph, root_ops, inputs)
         self.faults: dict[SavedTensor, Reading] = {}
@@ -51,20 +57,38 @@ class BackwardCheck:
         self.moment = Examination(
             self.call.time, Occasion.BACKWARD, place, root_ops, skipped, self.faults
         )
-        self._hooks: list[RemovableHandle] = []
+        self.nested: list[BackwardCheck] = []
+        """Passes of reentrant checkpoints, whose harm is known only when this one ends."""
+        self._error = ""
         readings.name_leaves(ops)
-        for trace in traces:
-            trace.pass_count += 1
-            if root_ops:
-                trace.passes.append(self.moment)
-        for op in self.runs:
-            compiled = op.name == "CompiledFunctionBackward"
-            for trace in traces if compiled or (op.saved and op.place is None) else ():
-                spot = BlindSpot.COMPILED if compiled else BlindSpot.UNTRACED_NODES
-                trace.blind_spots[spot] = None
-            for saved in op.saved:
-                if saved.fingerprint is not None and readings.is_at_risk(saved):
-                    self._read(op, saved)
+        self._survey()
+
+    def _survey(self) -> None:
+        """Count what the pass will read, and hook the nodes that have something to compare."""
+        saves = [saved for op in self.runs for saved in op.saved]
+        compared = sum(saved.snapshot is not None for saved in saves)
+        self.faults |= {saved: saved.fault for saved in saves if saved.fault}
+        unseen = [op for op in self.runs if op.place is None and op.saved]
+        for trace in self.traces:
+            trace.checked.tensors += len(saves)
+            trace.checked.compared += compared
+            trace.passes.extend([self.moment] if self.moment.roots else [])
+            trace.blind_spots |= {BlindSpot.UNTRACED_NODES: ""} if unseen else {}
+        if self._watch.schedule.has_watched:
+            for op in self.runs:
+                if not op.leaf:
+                    self.hooks.hook(op)
+        elif compared:
+            self._hook_readers(saved for saved in saves if saved.snapshot)
+
+    def _hook_readers(self, saves: Iterable[SavedTensor]) -> None:
+        for saved in saves:
+            if saved.held_by is HeldBy.CHECKPOINT:  # Any node after it may read what it went into.
+                for op in self._recomputing:
+                    self.hooks.hook(op)
+                self._recomputing = []
+            if owner := self._owners.get(saved):
+                self.hooks.hook(owner)
 
     @cached_property
     def graph(self) -> dict[Op, Node]:
@@ -72,51 +96,122 @@ class BackwardCheck:
         return nodes.walk(self._starts)
 
     @cached_property
+    def hooks(self) -> NodeHooks:
+        return NodeHooks(self.graph, self._watch, self.call.place, self._own_work)
+
+    @property
+    def has_hooks(self) -> bool:
+        return "hooks" in vars(self)
+
+    @cached_property
     def _owners(self) -> dict[SavedTensor, Op]:
-        return {s: op for op in self.runs for s in op.saved if s.held_by is not HeldBy.HOOKS}
+        return {saved: op for op in self.runs for saved in op.saved}
 
-    def written(self, memory: Memory) -> None:
-        """A hook or a custom backward wrote in mid-pass. Look again as each node is reached."""
-        for saved in filter(None, (ref() for ref in memory.guarded)):
-            if op := self._owners.pop(saved, None):
-                look = partial(self._read_late, op, saved)
-                self._hooks.append(self.graph[op].register_prehook(look))
+    @cached_property
+    def _recomputing(self) -> list[Op]:
+        return [op for saved, op in self._owners.items() if saved.held_by is HeldBy.RECOMPUTED]
 
-    def _read_late(self, op: Op, saved: SavedTensor, _: object) -> None:
-        with internals.unobserved():
-            if saved not in self.faults:
-                self._read(op, saved)
+    def will_write(self, memory: Memory) -> None:
+        """A hook or a custom backward is about to write in mid-pass."""
+        self._hook_readers(saved for ref in memory.fresh if (saved := ref()))
+        if self.has_hooks:
+            self.hooks.shared.written(memory)
 
-    def _read(self, op: Op, saved: SavedTensor) -> None:
-        if reading := readings.changed_in(op, self.graph[op], saved, self.wanted):
-            self.faults[saved] = reading
-
-    def compare(self, saved: SavedTensor, tensor: Tensor) -> None:
-        """A saved-tensor hook has handed backward `tensor` in place of what was saved."""
-        if reading := readings.changed(saved, tensor):
-            self.faults[saved] = reading
-
-    def finish(self, error: BaseException | None, keep_graph: bool) -> None:
-        while self._hooks:
-            self._hooks.pop().remove()
-        text = str(error) if isinstance(error, RuntimeError) else ""
-        newest_first = sorted(self.runs, key=lambda op: -op.number) if error or self.faults else []
-        twice = self._freed_earlier(newest_first) if internals.is_freed_error(text) else None
+    def finish(self, error: BaseException | None, grads: Any, keep_graph: bool) -> None:
+        """`grads` is what the engine returned."""
+        if self.has_hooks:
+            self.hooks.remove()
+        self._error = text = str(error) if isinstance(error, RuntimeError) else ""
+        twice = self._freed_earlier(self._newest_first) if internals.is_freed_error(text) else None
+        if self.has_hooks and error is None:
+            self._captured(grads)
+        elif self.has_hooks:
+            self._not_finished()
         if not keep_graph:
             self._release(failed=error is not None)
         if internals.is_stale_error(text):
-            self._report_stale(newest_first, text)
+            self._report_stale(self._newest_first, text)
         elif internals.is_freed_error(text):
             self._report_freed(twice, text)
-        changed = {s for s, reading in self.faults.items() if reading.state is State.CHANGED}
-        self._report_each([(op, s) for op in newest_first for s in op.saved if s in changed], "")
+
+    def report_changes(self, outer: "BackwardCheck | None" = None) -> None:
+        """The silent faults. A nested pass takes its measure of harm from the outer one."""
+        for nested in self.nested:
+            nested.report_changes(outer or self)
+        suspects = self.hooks.suspects if self.has_hooks else {}
+        if suspects:
+            readings.name_storages()
+            self._judge(suspects, outer or self)
+        if self.faults:
+            changed = {s for s, reading in self.faults.items() if reading.state is State.CHANGED}
+            ops = self._newest_first
+            self._report_each([(op, s) for op in ops for s in op.saved if s in changed], "")
+
+    @cached_property
+    def _newest_first(self) -> list[Op]:
+        return sorted(self.runs, key=lambda op: -op.number)
+
+    def _captured(self, grads: Any) -> None:
+        """With `inputs`, the engine hands over their gradients and does not run their nodes."""
+        deltas = self.hooks.deltas
+        for position, end in enumerate(self._inputs if deltas.waiting else ()):
+            edge = get_gradient_edge(end) if isinstance(end, Tensor) else end
+            actual = grads[position] if grads else getattr(end, "grad", None)
+            if (op := nodes.op_of(edge.node)) and actual is not None:
+                meant = deltas.meant(op, [actual] * len(internals.gradient_shapes(edge.node)))
+                leaf = op if op.leaf or not isinstance(end, Tensor) else nodes.leaf_op(end)
+                deltas.arrive_inside(op, leaf, meant[edge.output_nr], actual)
+        deltas.waiting.clear()
+
+    def _not_finished(self) -> None:
+        hooks = self.hooks
+        hooks.deltas.unknown |= dict.fromkeys(hooks.deltas.waiting, Unmeasured.NO_GRADIENT)
+        hooks.deltas.waiting.clear()
+        for op in self.runs:
+            if op.saved and op not in hooks.finished:
+                found = readings.changed_in(op, self.graph[op], hooks.now())
+                stale = readings.stale_in(op, self.graph[op]) if found else []
+                self.faults |= {s: found[s] for s in found.keys() - {each[0] for each in stale}}
+
+    def _judge(self, suspects: dict[SavedTensor, Suspect], top: "BackwardCheck") -> None:
+        """The tensors that the same lines spoilt share one measure of harm."""
+        groups: dict[object, dict[SavedTensor, Suspect]] = {}
+        for saved, suspect in suspects.items():
+            groups.setdefault(_lines(suspect.writes), {})[saved] = suspect
+        for group in groups.values():
+            readers = [op for suspect in group.values() for op in suspect.readers]
+            if (found := top.hooks.deltas.harm(readers, top.wanted)) is None:
+                continue
+            for saved, suspect in group.items():
+                op, writes = suspect.op, suspect.writes
+                if saved not in self._owners:
+                    op.saved = [*op.saved, saved]
+                self.faults.setdefault(saved, readings.changed(saved, writes, found))
+                if found.unmeasured is Unmeasured.NO_COPY or any(w.since for w in writes):
+                    self._watch.schedule.suspect(saved.place or op.place)
+
+    def recomputed(self, op: Op, roots: Sequence[Any]) -> None:
+        """A reentrant checkpoint has run its code again. Did it give the same results?"""
+        results = [s for s in op.saved if s.held_by is HeldBy.RECOMPUTED and s.snapshot]
+        mirror = self.hooks.mirrors.get(op) if results else None
+        for root in roots if results else ():
+            again = mirror.twin_of(root) if mirror else root
+            alike = [saved for saved in results if saved.shape == tuple(root.shape)]
+            errors = [reads.distance(saved, again) for saved in alike] if again is not None else []
+            if errors and 0 not in errors:
+                own = [saved for saved in op.saved if saved.held_by is HeldBy.CHECKPOINT]
+                causes = [] if mirror else list(reads.changed_reads(own, self.hooks.now()))
+                found = harm.unmeasured(op, Unmeasured.FORWARD, errors[0])
+                for saved, writes in causes or [(alike[0], ())]:
+                    self.faults[saved] = readings.changed(saved, writes, found)
 
     def _release(self, failed: bool) -> None:
         for op in self.runs:
             if op.freed_by is None and (not failed or _is_freed(self.graph[op])):
                 op.freed_by = self.call
                 for saved in op.saved:
-                    saved.freed = saved.held_by is not HeldBy.CTX
+                    if saved.held_by is not HeldBy.CTX:
+                        saved.freed, saved.is_needed, saved.snapshot = True, False, None
 
     def _freed_earlier(self, ops: list[Op]) -> Op | None:
         spent = (op for op in ops if op.freed_by or any(saved.freed for saved in op.saved))
@@ -134,10 +229,11 @@ class BackwardCheck:
         stale = [(op, *each) for op in ops for each in readings.stale_in(op, self.graph[op])]
         if not stale:  # A checkpoint keeps its arguments outside the graph, and checks those.
             stale = [
-                (op, saved, readings.stale(saved, self.faults[saved].version), "")
+                (op, saved, readings.stale(saved, now), "")
                 for op in ops
                 for saved in op.saved
-                if saved in self.faults and saved.held_by is HeldBy.CHECKPOINT
+                if saved.held_by is HeldBy.CHECKPOINT
+                and (now := saved.counted_version()) is not None
             ]
         for _, saved, reading, _ in stale:
             self.faults[saved] = reading if reading.writes else self._by_backward(saved, reading)
@@ -150,7 +246,7 @@ class BackwardCheck:
         )
         if stale:
             self._report_each([(op, saved) for op, saved, *_ in stale], error)
-        elif not any(f.error == error for t in self.traces for f, _ in t.findings.values()):
+        elif not any(error in trace.raised.values() for trace in self.traces):
             # Otherwise a nested backward pass has already reported its own failure.
             self._report(Finding(Kind.STALE, None, (), error, noticed=self.call.place), None)
 
@@ -171,7 +267,7 @@ class BackwardCheck:
         blamed: set[object] = set()
         for op, saved in faults:
             reading = self.faults[saved]
-            lines = {w.place and (w.place.file, w.place.line) for w in reading.writes} or {None}
+            lines = _lines(reading.writes)
             if not lines <= blamed:
                 readings.name_storages()
                 own_error = "" if blamed else error
@@ -184,6 +280,14 @@ class BackwardCheck:
             if trace.wants(finding):
                 readings.name_storages()
                 trace.add(finding, self.moment, op)
+            if finding.kind is not Kind.SILENT:
+                trace.raised[finding.key] = self._error
+
+
+def _lines(writes: Iterable[Write]) -> frozenset[object]:
+    """A helper's line counts once for each line that calls it."""
+    stacks = (write.place.stack if write.place else () for write in writes)
+    return frozenset(tuple((p.file, p.line) for p in stack) for stack in stacks) or frozenset({()})
 
 
 def _is_freed(node: Node) -> bool:

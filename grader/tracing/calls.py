@@ -1,11 +1,17 @@
-"""Tell from a torch call's name and arguments what it is about to overwrite."""
+"""Tell from a torch call's name and arguments what it says it will overwrite.
 
-from collections.abc import Iterable
+This decides only when to take a snapshot, and which advice fits. Whether a call wrote, and
+whether that mattered, is measured.
+"""
+
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
 from torch import Tensor
 
+from grader.tracing import internals
 from grader.tracing.facts import CutKind, WriteKind
 
 # Calls that neither write, make a node nor cut one, and come too often to look at.
@@ -14,11 +20,18 @@ IDLE = frozenset(
     shape size dim ndim dtype device numel stride layout is_sparse is_cuda is_meta is_nested
     is_complex is_floating_point is_contiguous is_leaf requires_grad requires_grad= grad grad=
     grad_fn _version _base _set_grad_enabled __len__ __hash__ __repr__ __format__ __bool__
-    backward retain_grad register_hook untyped_storage data_ptr element_size
+    backward retain_grad register_hook element_size
     _record_function_enter_new _record_function_exit
     """.split()  # noqa: SIM905
 )
-SHARES_WITH_NUMPY = frozenset({"numpy", "__array__", "__dlpack__"})
+EXPOSES = {
+    **dict.fromkeys(("numpy", "__array__", "__dlpack__"), WriteKind.NUMPY),
+    **dict.fromkeys(
+        ("data_ptr", "untyped_storage", "storage", "__cuda_array_interface__"),
+        WriteKind.RAW_POINTER,
+    ),
+}
+"""After these, the memory can be written without PyTorch."""
 CUTS = {
     "detach": CutKind.DETACH,
     "detach_": CutKind.DETACH,
@@ -29,13 +42,10 @@ CUTS = {
     "tolist": CutKind.NUMBER,
     "__float__": CutKind.NUMBER,
 }
-UNCOUNTED = frozenset(
-    WriteKind[name] for name in ("FUSED_OPTIMIZER", "RUNNING_STATISTICS", "REBIND", "COLLECTIVE")
-)
-"""The kinds of write that leave the version counter alone."""
 
 # isinstance(x, Tensor) is slow when the answer is no.
 _PLAIN = frozenset({int, float, bool, str, type(None), slice})
+_BUILT_IN = (BuiltinFunctionType, MethodDescriptorType, type(None))
 _NOT_WRITES = frozenset({"requires_grad_", "detach_", "share_memory_", "rename_"})
 _RESHAPES = frozenset(
     "squeeze_ unsqueeze_ transpose_ t_ swapaxes_ swapdims_ as_strided_ resize_ resize_as_".split()  # noqa: SIM905
@@ -83,6 +93,21 @@ def tensors(values: Iterable[Any]) -> list[Tensor]:
     return found
 
 
+def detached(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make the call again, outside the graph."""
+
+    def cut(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(cut, value))
+        return value.detach() if isinstance(value, Tensor) else value
+
+    return func(*cut(args), **{key: cut(value) for key, value in kwargs.items()})
+
+
+def is_foreign(func: object) -> bool:
+    return type(func) not in _BUILT_IN and internals.is_foreign_operator(func)
+
+
 @lru_cache(maxsize=4096)
 def _kind(name: str) -> WriteKind | None:
     if name in _RESHAPES:
@@ -94,10 +119,13 @@ def _kind(name: str) -> WriteKind | None:
 
 
 def targets(
-    name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    name: str, func: object, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[WriteKind | None, list[Tensor]]:
     """The kind of write that this call will make, and the tensors it will write to."""
     kind = _kind(name)
+    if type(func) not in _BUILT_IN and (declared := internals.declared_writes(func)):
+        given = (args[n] if n < len(args) else kwargs.get(key) for n, key in declared)
+        return kind or WriteKind.OP, tensors(given)
     if kwargs.get("out") is not None:
         return WriteKind.OUT, tensors([kwargs["out"]])
     if kwargs.get("inplace"):

@@ -7,35 +7,44 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from grader.tracing import internals, records
+from grader.tracing import records
 from grader.tracing.facts import HeldBy
-from grader.tracing.nodes import Call
-from grader.tracing.records import Op, SavedTensor
+from grader.tracing.places import Place
+from grader.tracing.records import Flows, Op, SavedTensor
 
 
 class CheckpointRegion:
-    """One checkpointed region, while its forward pass runs."""
+    """What one checkpointed region read, and which of its tensors each read went into."""
 
     def __init__(self, given: Sequence[Tensor] = ()) -> None:
-        self._own = {id(internals.storage(each)) for each in given}
-        self._reads: dict[int, tuple[Op | None, SavedTensor]] = {}
+        """`given` are the arguments that the checkpoint's own node saves."""
+        self.reads: list[SavedTensor] = []
+        self.flows = Flows()
+        self.flows.spread(0, given)
+        self.incoming = 0
+        """The reads behind the arguments of the call that is running."""
+        self._attached = 0
 
-    def note(self, call: Call, outputs: Sequence[Tensor], op: Op | None) -> None:
-        read = {id(internals.storage(tensor)): tensor for tensor in call.inputs}
-        # What the region itself updates, such as running statistics, is not an outside input.
-        for key in (id(internals.storage(tensor)) for tensor in call.written):
-            self._own.add(key)
-            self._reads.pop(key, None)
-        for key, tensor in read.items():
-            if key not in self._own and key not in self._reads:
-                self._reads[key] = (op, records.describe("input", tensor, False, HeldBy.CHECKPOINT))
-        self._own |= {id(internals.storage(tensor)) for tensor in outputs} - set(read)
+    def before(self, inputs: Sequence[Tensor], place: Place | None) -> list[SavedTensor]:
+        """Return the new reads."""
+        first = len(self.reads)
+        for tensor in inputs:
+            if (memory := records.memory_of(tensor)) not in self.flows:
+                parts = records.describe("input", tensor, False, HeldBy.CHECKPOINT)
+                self.flows[memory] = (1 << len(parts)) - 1 << len(self.reads)
+                self.reads += parts
+        for saved in self.reads[first:]:
+            saved.place = place
+        self.incoming = self.flows.of(inputs)
+        return self.reads[first:]
 
-    def needed(self, by: Op) -> list[SavedTensor]:
-        """Hand the reads so far to their own ops; those that made no node, to `by`."""
-        reads, self._reads = self._reads, {}
-        self._own |= set(reads)
-        for op, saved in reads.values():
-            owner = op or by
-            owner.saved = [*owner.saved, saved]
-        return [saved for _, saved in reads.values()]
+    def after(self, made: Sequence[Tensor]) -> None:
+        self.flows.spread(self.incoming, made)
+
+    def among(self, sources: int) -> list[SavedTensor]:
+        return [saved for n, saved in enumerate(self.reads) if sources >> n & 1] if sources else []
+
+    def attach(self, sources: int, op: Op) -> None:
+        """Give each read to the first op whose backward depends on it."""
+        op.saved = [*op.saved, *self.among(sources & ~self._attached)]
+        self._attached |= sources

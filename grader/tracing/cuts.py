@@ -19,7 +19,8 @@ _ALIASES = {CutKind.DATA: Through.DATA, CutKind.DETACH: Through.DETACH}
 
 
 class _Mark(NamedTuple):
-    tensor: "weakref.ref[Tensor]"
+    storage: "weakref.ref[torch.UntypedStorage]"
+    """Not the tensor itself: `swap_tensors` refuses one that has a weak reference."""
     cuts: tuple[Cut, ...]
     alias: Through
     """DATA or DETACH, while the tensor still shares the original's memory."""
@@ -32,12 +33,14 @@ class Cuts:
         self.detailed = False
         """Whether to find the leaves behind each cut, which takes a walk of its graph."""
         self._marks: dict[int, _Mark] = {}
+        """By the tensor's id."""
         self._outside: dict[int, tuple[object, tuple[Cut, ...]]] = {}
         """The latest floats, lists and arrays that came out of a tensor, by their id."""
 
     def follow(self, call: Call, result: Any, outputs: Sequence[Tensor], deliberate: bool) -> None:
         """Look at a call that made no node. In a custom Function or in backward, none is meant."""
         name, inputs = call.name, call.inputs
+        self.forget(outputs, inputs)
         if name.endswith("_like") or (name.startswith("new_") and name not in calls.CUTS):
             return
         kind = calls.CUTS.get(name)
@@ -49,11 +52,11 @@ class Cuts:
         if kind is None and attached and not torch.is_grad_enabled():
             outputs = [t for t in outputs if t.is_floating_point() and not t.requires_grad]
             kind = CutKind.NO_GRAD if outputs else None
-        marked = next((self._marks[id(t)] for t in inputs if id(t) in self._marks), None)
+        marked = next(filter(None, map(self._mark, inputs)), None) if self._marks else None
         if kind is None and marked is None and not cuts:
             return
         if kind and (attached or name == "detach_") and deliberate:
-            place, agent = places.locate(name)
+            place, agent, _ = places.locate(name)
             if not agent:
                 cuts = _merged([*cuts, Cut(place, kind, self._leaves_behind(attached))])
         if self.detailed and cuts and not outputs and not isinstance(result, int | None):
@@ -71,8 +74,9 @@ class Cuts:
         attached: Sequence[Tensor],
     ) -> None:
         alias, original = Through.DIRECT, None
-        parent = source.tensor() if source and source.alias is not Through.DIRECT else None
-        if source and parent is not None and internals.storage(output) is internals.storage(parent):
+        if (storage := internals.storage(output)) is None:
+            return
+        if source and source.alias is not Through.DIRECT and source.storage() is storage:
             alias, original = source.alias, source.original
         if kind in _ALIASES and alias is not Through.DATA:
             alias = _ALIASES[kind]
@@ -80,24 +84,34 @@ class Cuts:
         is_value = output.is_floating_point() and not output.requires_grad
         if alias is Through.DATA or (cuts and (is_value or alias is Through.DETACH)):
             marks, key = self._marks, id(output)
-            ref = weakref.ref(output, lambda _: marks.pop(key, None))
+            ref = weakref.ref(storage, lambda _: marks.pop(key, None))
             marks[key] = _Mark(ref, cuts, alias, original)
 
     def unrecorded_write(self, tensor: Tensor, way: Through, place: Place | None) -> None:
         """Note, on the op that made a tensor, that its values were changed behind its back."""
-        mark = self._marks.get(id(tensor))
+        mark = self._mark(tensor)
         op = self._maker(tensor) if way is Through.NO_GRAD else mark.original if mark else None
         if op and not op.leaf:
             cut = Cut(place, CutKind.UNRECORDED_WRITE, _leaf_names([op]))
             op.cuts = _merged([*op.cuts, cut])
 
     def behind(self, tensor: Tensor) -> tuple[Cut, ...]:
-        mark = self._marks.get(id(tensor))
+        mark = self._mark(tensor)
         return mark.cuts if mark else ()
 
     def alias_of(self, tensor: Tensor) -> Through:
-        mark = self._marks.get(id(tensor))
+        mark = self._mark(tensor)
         return mark.alias if mark else Through.DIRECT
+
+    def _mark(self, tensor: Tensor) -> _Mark | None:
+        mark = self._marks.get(id(tensor))
+        return mark if mark and mark.storage() is internals.storage(tensor) else None
+
+    def forget(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+        """A new tensor may have the id of a dead one on the same memory."""
+        for output in outputs if self._marks else ():
+            if id(output) in self._marks and all(output is not each for each in inputs):
+                del self._marks[id(output)]
 
     def entering(self, call: Call) -> tuple[Cut, ...]:
         """The cuts behind the arguments of a call."""

@@ -33,8 +33,9 @@ class WriteKind(StrEnum):
     RUNNING_STATISTICS = auto()
     MAX_NORM = auto()
     NUMPY = auto()
-    SHARED_WITH_NUMPY = auto()
-    """The write itself was not seen, so the place is the line that shared the memory."""
+    RAW_POINTER = auto()
+    UNDECLARED = auto()
+    """The values changed during a call or a line that did not say it would write."""
 
 
 SPELLED_OUT = frozenset(
@@ -72,6 +73,12 @@ class HeldBy(StrEnum):
     CTX = auto()
     CHECKPOINT = auto()
     """Nothing saved it, but a checkpoint will read it again."""
+    RECOMPUTED = auto()
+    """A checkpoint let it go, and computes it again in backward."""
+    AUTOCAST = auto()
+    """Autocast keeps a copy of this weight in another dtype."""
+    GRADIENT = auto()
+    """It is a gradient on its way to a node, and another node has the same tensor."""
 
 
 class State(StrEnum):
@@ -104,6 +111,12 @@ class Write(NamedTuple):
     layout: Layout | None = None
     variables: tuple[Variable, ...] = ()
     """Those that pointed at this memory."""
+    since: Place | None = None
+    """If the write itself was not seen: it lies between this place and `place`."""
+    in_graph: bool = False
+    """Whether the written tensor required a gradient."""
+    by_layer: bool = False
+    """Whether the running module made it because its `inplace` is set."""
 
 
 class Cut(NamedTuple):
@@ -122,6 +135,37 @@ class BackwardCall(NamedTuple):
     place: Place | None
 
 
+class Unmeasured(StrEnum):
+    """Why the harm of a change is not known."""
+
+    NO_COPY = auto()
+    NO_REPLAY = auto()
+    """Some code on the way to the leaves could not be run again on the old values."""
+    NO_GRADIENT = auto()
+    """Backward did not finish, or has not run."""
+    FORWARD = auto()
+    """The forward pass itself used other values."""
+
+
+class LeafError(NamedTuple):
+    name: str
+    """Empty if no variable holds it."""
+    shape: Shape
+    error: float | None
+
+
+class Harm(NamedTuple):
+    """An error is |gradient - meant| / |meant|, in the Euclidean norm."""
+
+    error: float | None
+    """Over all of `leaves`. It is infinite if only one of the two gradients is finite."""
+    leaves: tuple[LeafError, ...]
+    """Those whose gradient moved, worst first. If not measured, all that lie behind the node."""
+    unmeasured: Unmeasured | None = None
+    forward_error: float | None = None
+    """How far the result of the forward computation moved, where that was measured instead."""
+
+
 class Reading(NamedTuple):
     """A saved tensor that was found not to be as it was saved."""
 
@@ -129,3 +173,4 @@ class Reading(NamedTuple):
     version: int | None
     writes: tuple[Write, ...]
     """The writes to blame."""
+    harm: Harm | None = None

@@ -1,9 +1,10 @@
 """A finding: one fault, as data. `grader.explaining` puts it into words."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from grader.tracing.facts import HeldBy, Reading, Shape, State, Variable, Write
+from grader.tracing.facts import Harm, HeldBy, Reading, Shape, State, Through, Variable, Write
 from grader.tracing.places import Place, one_a_line
 from grader.tracing.records import Op, SavedTensor
 
@@ -30,6 +31,8 @@ class Refusal(StrEnum):
     SOURCE_OVERLAPS = auto()
     OUT_ARGUMENT = auto()
     RESIZE_OR_DETACH = auto()
+    CAPTURED_BY_TRANSFORM = auto()
+    CHECKPOINT_INPUT = auto()
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,28 @@ class Finding:
     """The line that made the view which PyTorch refused to write to."""
     is_pending: bool = False
     """Backward has not run. This is what it would find."""
+    harm: Harm | None = None
+    """Of a silent fault."""
+    between: tuple[Place, Place] | None = None
+    """If no line can be named: the values were intact at the first, and changed at the second."""
+
+    @property
+    def gradient_error(self) -> float | None:
+        """The relative error of the gradients that moved, if it was measured and is finite."""
+        error = self.harm.error if self.harm else None
+        return error if error is not None and math.isfinite(error) else None
+
+    @property
+    def cause(self) -> str:
+        """One word for programs to test."""
+        if self.refusal or self.tensor is None:
+            return str(self.refusal or ("freed" if self.kind is Kind.FREED else "unknown"))
+        held_by, write = self.tensor.held_by, self.tensor.write
+        if held_by in (HeldBy.AUTOCAST, HeldBy.GRADIENT):
+            return str(held_by)
+        if write is None:
+            return str(held_by) if held_by is HeldBy.RECOMPUTED else "unknown"
+        return str(write.through if write.through is Through.DATA else write.kind)
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -77,7 +102,8 @@ class Finding:
 def overwritten(
     op: Op, saved: SavedTensor, reading: Reading, error: str, noticed: Place | None
 ) -> Finding:
-    first = reading.writes[0] if reading.writes else None
+    named = [write for write in reading.writes if not write.since]
+    first = next(iter(named or reading.writes), None)
     tensor = Overwritten(
         saved.role,
         saved.shape,
@@ -90,5 +116,7 @@ def overwritten(
         bool(first and first.layout and saved.layout and first.layout[:3] != saved.layout[:3]),
     )
     kind = Kind.SILENT if reading.state is State.CHANGED else Kind.STALE
-    written = one_a_line(write.place for write in reading.writes if write.place)
-    return Finding(kind, op.place, written, error, op.name, tensor, noticed=noticed)
+    written = one_a_line(write.place for write in named if write.place)
+    between = (first.since, first.place) if first and first.since and first.place else None
+    facts = kind, saved.place or op.place, written, error, op.name, tensor
+    return Finding(*facts, noticed=noticed, harm=reading.harm, between=between)

@@ -112,7 +112,7 @@ def freeze(examinations: Sequence[Examination], until: int, focus: Op | None = N
     events: list[Event] = []
     for node, op in enumerate(ops):
         for saved in op.saved:
-            if saved.held_by is not HeldBy.CHECKPOINT or saved in faulty:
+            if not saved.is_minor or saved in faulty:
                 storage = storages.setdefault(saved.memory or saved, len(storages))
                 facts = (saved.role, saved.shape, storage, saved.version, saved.held_by)
                 saves[saved] = Save(saved.time, len(saves), node, *facts)

@@ -4,11 +4,14 @@
 """
 
 import ctypes
+import itertools
 import re
 import sys
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -21,6 +24,10 @@ Node = Any  # Backward nodes share no useful base class.
 # The tracer's own look at a tensor must not come back to it, nor reach a tensor subclass.
 unobserved = torch._C.DisableTorchFunction
 is_observed = torch._C._is_torch_function_mode_enabled
+is_own_work = torch._C._is_torch_function_all_disabled
+
+# Hooks and custom backwards are not told which node they run in.
+current_node = torch._C._current_autograd_node
 
 # torch.jit.trace would record the tracer's reading of a shape as part of the model.
 is_jit_tracing = torch._C._is_tracing
@@ -33,15 +40,6 @@ ENGINE = (torch.autograd, "_engine_run_backward")  # backward() and grad(), argu
 PUSH_HOOKS = (torch._C._autograd, "_push_saved_tensors_default_hooks")  # every hook context
 POP_HOOKS = (torch._C._autograd, "_pop_saved_tensors_default_hooks")
 BUFFER_SYNC = (torch.distributed, "_broadcast_coalesced")  # DDP overwrites buffers from C++
-# Each built-in optimizer gathers its tensors in one method and updates them in one function.
-# Watching those as two calls, and not as hundreds, is most of what makes tracing cheap.
-_OPTIMIZERS = ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "Adadelta", "RMSprop", "NAdam", "RAdam")
-UPDATES = [(sys.modules[f"torch.optim.{name.lower()}"], name.lower()) for name in _OPTIMIZERS]
-GATHERS = [
-    (each, "_init_group")
-    for name in _OPTIMIZERS
-    if "_init_group" in vars(each := getattr(torch.optim, name))
-]
 # Up to 2.13, Function.apply is Python, and calls on by super() even when it was bound earlier, as
 # in `swish = Swish.apply`. From 2.14 it is the C function itself, and such an alias shows only by
 # making its node.
@@ -64,6 +62,8 @@ class Slot(NamedTuple):
     tensor: Tensor | None = None
     error: str = ""
     checked: bool = True
+    is_direct: bool = True
+    """False for one that is inside an object on ctx, which backward may well not use."""
 
 
 def node_number(node: Node) -> int:
@@ -96,13 +96,42 @@ def unwrapped(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def parts(tensor: Tensor) -> list[Tensor]:
+    """The plain strided tensors that hold its data, the values first."""
+    tensor = unwrapped(tensor)
+    if hasattr(tensor, "__tensor_flatten__"):  # A wrapper, such as a DTensor.
+        inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        return [part for each in inner if isinstance(each, Tensor) for part in parts(each)]
+    if tensor.layout is torch.strided and not tensor.is_nested:
+        return [tensor]
+    with plain_tensors():
+        return [getattr(tensor, name)() for name in _PARTS.get(tensor.layout, ())]
+
+
+_PARTS = {
+    torch.strided: ("values",),
+    torch.sparse_coo: ("_values", "_indices"),
+    **dict.fromkeys(
+        (torch.sparse_csr, torch.sparse_bsr), ("values", "crow_indices", "col_indices")
+    ),
+    **dict.fromkeys(
+        (torch.sparse_csc, torch.sparse_bsc), ("values", "ccol_indices", "row_indices")
+    ),
+}
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
 def storage(tensor: Tensor) -> torch.UntypedStorage | None:
-    """The tensor's memory; None for sparse and other tensors that have no single block."""
+    """The memory of the tensor's values; None if Python cannot reach it."""
     try:
-        return tensor.untyped_storage()
+        if type(tensor) in _PLAIN_TYPES:
+            return tensor.untyped_storage()
     except RuntimeError:
-        inner = unwrapped(tensor)
-        return None if inner is tensor else storage(inner)
+        pass
+    try:
+        return next((part.untyped_storage() for part in parts(tensor)), None)
+    except RuntimeError:
+        return None
 
 
 @contextmanager
@@ -114,7 +143,12 @@ def plain_tensors() -> Iterator[None]:
 
 def raw_bytes(address: int, size: int) -> memoryview:
     """Host memory, uncopied. Tensor.numpy() would forbid the storage ever to be resized."""
-    return memoryview((ctypes.c_ubyte * size).from_address(address)).cast("B")
+    return _memory_view(address, size, 0x100)  # PyBUF_READ
+
+
+_memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
 
 
 @cache
@@ -125,6 +159,30 @@ def _slot_names(node_type: type) -> tuple[str, ...]:
 
 def is_custom(node: Node) -> bool:
     return isinstance(node, CUSTOM_NODE)
+
+
+def is_checkpoint(function: type) -> bool:
+    """PyTorch's reentrant checkpoint, or one of the copies of it that libraries carry."""
+    return "Checkpoint" in function.__name__
+
+
+def is_checkpoint_node(node: Node) -> bool:
+    return is_custom(node) and is_checkpoint(node._forward_cls)
+
+
+def is_checkpoint_hook(pack: object) -> bool:
+    """Whether it is the pack hook of a checkpoint that is not reentrant."""
+    return getattr(pack, "__qualname__", "").startswith("_checkpoint_hook.")
+
+
+def can_replay(node: Node) -> bool:
+    """Whether it is one of PyTorch's own formulas, which have no side effects."""
+    return callable(node) and not is_custom(node) and "CppNode" not in node.name()
+
+
+def gradient_shapes(node: Node) -> list[tuple[list[int], torch.dtype]]:
+    """Of the gradients that the node takes."""
+    return [(each.shape, each.dtype) for each in node._input_metadata]
 
 
 def function_name(node: Node) -> str:
@@ -160,12 +218,54 @@ def slots(node: Node) -> Iterator[Slot]:
         except RuntimeError as error:
             yield Slot(name, "freed" if is_freed_error(str(error)) else "stale", error=str(error))
             continue
-        yield from _held(name, value, checked=True)
-    if custom:
-        for name, value in vars(node).items():
-            if name in ("fwd_cpu_state", "fwd_device_states"):
-                continue  # A reentrant checkpoint's copy of the random state.
-            yield from _held("ctx." + name, value, checked=False)
+        yield from _held(name, value)
+    if custom and not is_checkpoint_node(node):  # What that reads is recorded as it runs.
+        yield from _on_ctx(node)
+
+
+def _on_ctx(node: Node) -> Iterator[Slot]:
+    """The tensors that its attributes lead to, nearest first."""
+    queue = deque((f"ctx.{name}", value, True) for name, value in vars(node).items())
+    seen = {id(node)}
+    for _ in range(CTX_OBJECTS):
+        if not queue:
+            return
+        name, value, is_direct = queue.popleft()
+        if issubclass(type(value), Tensor):
+            yield Slot(name, "held", value, checked=False, is_direct=is_direct)
+        elif id(value) not in seen:
+            seen.add(id(value))
+            is_direct = is_direct and isinstance(value, list | tuple | dict)
+            inside = itertools.islice(_contents(value), CTX_OBJECTS - len(queue))
+            queue.extend((name + key, each, is_direct) for key, each in inside if each is not None)
+
+
+CTX_OBJECTS = 2000
+"""How many of the objects that a ctx leads to are searched for tensors."""
+
+
+def _contents(value: object) -> Iterator[tuple[str, object]]:
+    kind = type(value)
+    if isinstance(value, dict):
+        yield from ((f"[{key!r}]", each) for key, each in value.items())
+    elif isinstance(value, list | tuple | set | deque):
+        yield from ((f"[{index}]", each) for index, each in enumerate(value))
+    elif isinstance(value, torch.nn.Module):
+        named = (*value.named_parameters(), *value.named_buffers(), *vars(value).items())
+        yield from ((f".{key}", each) for key, each in named if not key.startswith("_"))
+    elif isinstance(value, FunctionType):
+        for key, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with suppress(ValueError):  # The variable has no value yet.
+                yield f".{key}", cell.cell_contents
+    elif isinstance(value, MethodType):
+        yield ".__self__", value.__self__
+    elif kind.__name__ == "ndarray":  # One that came from a tensor has that tensor as its base.
+        yield "", getattr(value, "base", None)
+    elif not (isinstance(value, type | ModuleType) or kind.__module__.startswith("torch.")):
+        yield from ((f".{key}", each) for key, each in getattr(value, "__dict__", {}).items())
+        yield from (
+            (f".{key}", getattr(value, key, None)) for key in getattr(kind, "__slots__", ())
+        )
 
 
 def fresh_tensors(node: Node) -> list[tuple[str, Tensor]] | None:
@@ -194,13 +294,13 @@ def open_hooks() -> tuple[Any, Any] | None:
     return top(True) if top else None
 
 
-def _held(name: str, value: object, checked: bool) -> Iterator[Slot]:
+def _held(name: str, value: object) -> Iterator[Slot]:
     if isinstance(value, Tensor):
-        yield Slot(name, "held", value, checked=checked)
+        yield Slot(name, "held", value)
     elif isinstance(value, tuple | list):
         for index, each in enumerate(value):
             if isinstance(each, Tensor):
-                yield Slot(f"{name}[{index}]", "held", each, checked=checked)
+                yield Slot(f"{name}[{index}]", "held", each)
 
 
 @cache
@@ -236,7 +336,10 @@ def hook_count(tensor: Tensor) -> int:
 
 
 def has_mode(mode: TorchFunctionMode) -> bool:
-    return mode in torch.overrides._get_current_function_mode_stack()
+    for position in range(torch._C._len_torch_function_stack()):
+        if torch._C._get_function_stack_at(position) is mode:
+            return True
+    return False
 
 
 def push_mode(mode: TorchFunctionMode) -> None:
@@ -245,7 +348,9 @@ def push_mode(mode: TorchFunctionMode) -> None:
 
 def remove_mode(mode: TorchFunctionMode) -> None:
     """Take one mode off this thread's stack, even from beneath a mode that was never exited."""
-    stack = [torch.overrides._pop_mode() for _ in range(torch._C._len_torch_function_stack())]
+    stack = [
+        torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())
+    ]
     for each in reversed(stack):
         if each is not mode:
             push_mode(each)
@@ -256,8 +361,38 @@ def inside_compiler() -> bool:
     return torch._guards.TracingContext.try_get() is not None
 
 
-def compiled_graphs() -> int:
-    """How many graphs torch.compile has captured. Importing it to ask would take seconds."""
-    utils = sys.modules.get("torch._dynamo.utils")
-    counters = getattr(utils, "counters", {})
-    return counters.get("stats", {}).get("unique_graphs", 0)
+def compiler_is_loaded() -> bool:
+    """Importing it to ask would take seconds."""
+    return "torch._dynamo" in sys.modules
+
+
+def is_compiled_call(code: CodeType) -> bool:
+    """Whether this is the wrapper that torch.compile puts round a function."""
+    return code.co_filename.endswith("eval_frame.py") and "callback" in code.co_freevars
+
+
+# Whether autocast is on for any device has no public reader.
+is_autocasting = torch._C._is_any_autocast_enabled
+
+
+def declared_writes(func: Any) -> tuple[tuple[int, str], ...] | None:
+    """The position and name of each argument that an operator's schema says it writes to."""
+    if not isinstance(func, torch._ops.OpOverload):
+        return None
+    arguments = enumerate(func._schema.arguments)
+    return tuple((n, a.name) for n, a in arguments if a.alias_info and a.alias_info.is_write)
+
+
+def is_foreign_operator(func: Any) -> bool:
+    """Whether it is a custom operator or a collective, and so may have side effects."""
+    if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return not str(func).startswith("aten.")
+    return (getattr(func, "__module__", None) or "").startswith("torch.distributed")
+
+
+def has_other_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    """Whether any hook but the tracer's two runs during its step."""
+    module = sys.modules["torch.optim.optimizer"]
+    own: Any = optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks
+    shared = module._global_optimizer_pre_hooks, module._global_optimizer_post_hooks
+    return sum(len(hooks) for hooks in [*own, *shared]) > 2

@@ -14,6 +14,7 @@ from grader.tracing.records import Op, SavedTensor, describe, memory_of
 
 _KEY = "grader"
 _PARENTS = "grader parents"
+_ANCHOR = "grader anchor"
 
 
 @dataclass(slots=True)
@@ -30,6 +31,21 @@ class Call:
     args: Sequence[Any] = ()
     packed: list[tuple[int, SavedTensor]] = field(default_factory=list)
     """What saved-tensor hooks were handed during the call, by node number."""
+    agent: str = ""
+    """The torch function that made the call for the user, such as an optimizer's `step`."""
+
+
+class _Anchor:
+    """It dies with its node. The Op may live on in a history, but its snapshots must not."""
+
+    __slots__ = ("op",)
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+
+    def __del__(self) -> None:
+        for saved in self.op.saved:
+            saved.release()
 
 
 def op_of(node: Node) -> Op | None:
@@ -51,6 +67,8 @@ def adopt(roots: Iterable[Node], call: Call | None) -> list[Op]:
             # PyTorch frees nodes that Python has seen by recursion, and a deep graph overflows the
             # stack. Held here as well, they are freed by Python, which limits its own depth.
             metadata[_PARENTS] = [each for each, _ in parents]
+            if op.saved or internals.is_custom(node):
+                metadata[_ANCHOR] = _Anchor(op)
             new.append((op, parents))
             pending += parents
     for op, parents in new:
@@ -104,9 +122,10 @@ def _op(node: Node, call: Call | None) -> Op:
         op.saved = _read(node, call)
     elif tensors:
         op.saved = [
-            describe(slot, tensor, slot[:6] == "result")
+            saved
             for slot, tensor in tensors
             if not _is_python_number(slot, tensor, call)
+            for saved in describe(slot, tensor, slot[:6] == "result")
         ]
     return op
 
@@ -122,7 +141,9 @@ def _read(node: Node, call: Call | None) -> list[SavedTensor]:
                 internals.is_custom(node) and internals.base(tensor).grad_fn is node
             )
             held_by = HeldBy.NODE if slot.checked else HeldBy.CTX
-            found.append(describe(slot.name, tensor, is_result, held_by))
+            for saved in describe(slot.name, tensor, is_result, held_by):
+                saved.is_minor |= not slot.is_direct
+                found.append(saved)
     return found
 
 
@@ -141,6 +162,7 @@ def _unreadable(slot: Slot, call: Call | None) -> SavedTensor:
     shape, version, _ = internals.read_stale_error(slot.error)
     saved = SavedTensor(slot.name, slot.name.startswith("result"), tick(), version, shape)
     saved.freed = slot.state == "freed"
+    saved.is_needed = not saved.freed
     saved.held_by = HeldBy.HOOKS if slot.state == "packed" else HeldBy.NODE
     return saved
 
@@ -148,7 +170,7 @@ def _unreadable(slot: Slot, call: Call | None) -> SavedTensor:
 def _overwritten_at_once(slot: str, call: Call) -> SavedTensor:
     """`x *= x` saves x and writes to it in one call, so the save predates this call's write."""
     target = call.written[0]
-    saved = describe(slot, target, is_result=False)
+    saved = describe(slot, target, is_result=False)[0]
     if saved.memory and saved.memory.recent:
         saved.time = saved.memory.recent[-1].time - 1
     saved.version = next(v for t, v in zip(call.inputs, call.versions, strict=True) if t is target)
@@ -162,11 +184,11 @@ def _inside_copy_slices(call: Call) -> list[SavedTensor]:
     target, others = call.written[0], list(call.inputs[1:])
     if call.name == "__setitem__":
         indices = [each for each in others if not each.is_floating_point() and each.dim()]
-        return [describe("indices", each, False, HeldBy.COPY_SLICES) for each in indices]
+        return [describe("indices", each, False, HeldBy.COPY_SLICES)[0] for each in indices]
     slots = internals.slots_of_inplace(call.name)
     found = []
     if "result" in slots and call.name != "pow_":
-        found.append(describe("result", target, True, HeldBy.COPY_SLICES))
+        found += describe("result", target, True, HeldBy.COPY_SLICES)
     for tensor in others if slots - {"self", "result"} else []:
         if slots & {"mask", "index", "indices"} and tensor.is_floating_point():
             continue  # The values being written, as opposed to where they go.
@@ -174,7 +196,6 @@ def _inside_copy_slices(call: Call) -> list[SavedTensor]:
             found.append(_overwritten_at_once("other", call))
             found[-1].held_by = HeldBy.COPY_SLICES
         else:
-            found.append(
-                describe("mask" if "mask" in slots else "other", tensor, False, HeldBy.COPY_SLICES)
-            )
+            slot = "mask" if "mask" in slots else "other"
+            found += describe(slot, tensor, False, HeldBy.COPY_SLICES)
     return found

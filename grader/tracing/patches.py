@@ -2,25 +2,31 @@
 
 import functools
 import multiprocessing.process
-import os
 import subprocess
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from grader.tracing import calls, internals, places, records, tracebacks
-from grader.tracing.backward import BackwardCheck
+from grader.tracing import (
+    calls,
+    engine,
+    internals,
+    optimizers,
+    places,
+    records,
+    saved_hooks,
+    tracebacks,
+)
 from grader.tracing.checkpoints import CheckpointRegion
 from grader.tracing.facts import HeldBy
 from grader.tracing.nodes import Call
-from grader.tracing.recorder import Recorder
-from grader.tracing.records import SavedTensor
+from grader.tracing.recorder import Recorder, recording
 from grader.tracing.trace_record import BlindSpot
 
 Wrapper = Callable[..., Any]
@@ -28,30 +34,36 @@ _ABSENT = object()
 _FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 
 
-def install(recorder: Recorder) -> ExitStack:
-    """Patch, and return the way back. Each wrapper takes (recorder, original, *arguments)."""
-    wrappers: list[tuple[Any, str, Wrapper]] = [
-        (*internals.ENGINE, _run_backward),
-        (*internals.PUSH_HOOKS, _push_hooks),
-        (*internals.POP_HOOKS, _pop_hooks),
-        (*internals.BUFFER_SYNC, _as_torch_call),
-        *((*update, _update_weights) for update in internals.UPDATES),
-        *((*gather, _unwatched) for gather in internals.GATHERS),
+def wrappers() -> list[tuple[Any, str, Wrapper]]:
+    """Each wrapper takes (recorder, original, *arguments)."""
+    found: list[tuple[Any, str, Wrapper]] = [
+        (*internals.ENGINE, engine.run_backward),
+        (*internals.PUSH_HOOKS, saved_hooks.push),
+        (*internals.POP_HOOKS, saved_hooks.pop),
         (torch.optim.Optimizer, "zero_grad", _zero_grad),
         (Tensor, "set_", _as_torch_call),
+        *((layer, "__call__", _keep_fast_path) for layer in _FAST_PATHS),
         (threading.Thread, "_bootstrap_inner", _run_thread),
+        (threading, "excepthook", _thread_failed),
         (multiprocessing.process.BaseProcess, "start", _start_process),
         (subprocess.Popen, "__init__", _start_program),
-        (os, "fork", _fork),
         (warnings, "_showwarnmsg", _show_warning),
-        *((layer, "__call__", _keep_fast_path) for layer in _FAST_PATHS),
     ]
+    if torch.distributed.is_available():
+        found.append((*internals.BUFFER_SYNC, _as_torch_call))
     if internals.APPLY_IS_NATIVE:
-        wrappers.append((internals.CUSTOM_NODE, "__init__", _start_function))
-    undo = ExitStack()
-    for owner, name, wrapper in wrappers:
-        if hasattr(owner, name):
+        found.append((internals.CUSTOM_NODE, "__init__", _start_function))
+    return found
+
+
+def install(recorder: Recorder, undo: ExitStack) -> list[str]:
+    """Patch, until `undo` is closed. Return the names that could not be patched."""
+    failed = []
+    for owner, name, wrapper in wrappers():
+        try:
             _replace(undo, owner, name, _bind(recorder, getattr(owner, name), wrapper))
+        except (AttributeError, TypeError):
+            failed.append(f"{owner.__name__}.{name}")
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         original = internals.NATIVE_APPLY.__get__(None, cls)
@@ -60,7 +72,26 @@ def install(recorder: Recorder) -> ExitStack:
         return _apply_function(recorder, cls, original, args, kwargs)
 
     _replace(undo, internals.APPLY_OWNER, "apply", classmethod(apply))
-    return undo
+    optimizers.install(recorder, undo)
+    _compile_nothing(undo)
+    return failed
+
+
+def _compile_nothing(undo: ExitStack) -> None:
+    """Compiled code runs eagerly, so that we see inside it. Loading the compiler takes seconds."""
+    if internals.compiler_is_loaded():
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
+        return
+    original = torch.compile
+
+    @functools.wraps(original)
+    def first_compile(*args: Any, **kwargs: Any) -> Any:
+        if torch.compile is first_compile:
+            torch.compile = original
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+        return original(*args, **kwargs)
+
+    _replace(undo, torch, "compile", first_compile)
 
 
 def cover_open_hooks(undo: ExitStack) -> None:
@@ -82,73 +113,27 @@ def _bind(recorder: Recorder, original: Wrapper, wrapper: Wrapper) -> Wrapper:
 def _replace(undo: ExitStack, owner: Any, name: str, value: object) -> None:
     own = vars(owner).get(name, _ABSENT)
     setattr(owner, name, value)
-    if own is _ABSENT:
-        undo.callback(delattr, owner, name)
-    else:
-        undo.callback(setattr, owner, name, own)
 
+    def put_back() -> None:
+        if vars(owner).get(name) is not value:  # The program has set its own since.
+            return
+        if own is _ABSENT:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, own)
 
-@contextmanager
-def recording(recorder: Recorder, on: bool = True) -> Iterator[None]:
-    """Put the recorder on this thread's mode stack, or take it off, for a while."""
-    change = internals.has_mode(recorder) != on
-    enter, leave = internals.push_mode, internals.remove_mode
-    if not on:
-        enter, leave = leave, enter
-    if change:
-        enter(recorder)
-    try:
-        yield
-    finally:
-        if change:
-            leave(recorder)
-
-
-def _run_backward(recorder: Recorder, run: Wrapper, roots: Any, *args: Any, **kwargs: Any) -> Any:
-    if internals.inside_compiler():
-        return run(roots, *args, **kwargs)
-    given = (
-        dict(zip(("grads", "keep_graph", "create_graph", "inputs"), args, strict=False)) | kwargs
-    )
-    with internals.unobserved():
-        recorder.catch_up()
-        recorder.numpy.look(thorough=False)
-        place = recorder.locate("backward")[0]
-        check = BackwardCheck(roots, given.get("inputs") or (), place, recorder.traces)
-    call = Call("backward", place, internals.next_node_number())
-    outer, recorder.thread.call = recorder.thread.call, call
-    checks = recorder.checks
-    checks.append(check)
-    keep_graph = bool(given.get("keep_graph"))
-    try:
-        # Hooks, custom backwards and recomputation are Python code that can write too.
-        with recording(recorder):
-            grads = run(roots, *args, **kwargs)
-    except BaseException as error:
-        with internals.unobserved():
-            check.finish(error, keep_graph)
-        raise
-    finally:
-        checks.remove(check)
-        recorder.thread.call = outer
-    with internals.unobserved():
-        check.finish(None, keep_graph)
-        if given.get("create_graph"):
-            leaves = [node.variable for node in check.graph.values() if hasattr(node, "variable")]
-            call.first_node = 0  # A GPU's backward thread numbers its nodes from its own count.
-            recorder.new_nodes(call, calls.tensors([grads, [leaf.grad for leaf in leaves]]))
-    return grads
+    undo.callback(put_back)
 
 
 def _apply_function(
     recorder: Recorder, cls: Any, apply: Wrapper, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    thread = recorder.thread
+    thread, region = recorder.thread, None
     call = Call(f"{cls.__name__}.apply", None, internals.next_node_number(), calls.tensors(args))
-    # A reentrant checkpoint's node saves its arguments, and reads all else again in backward.
-    with internals.unobserved():
+    with recorder.own_work():
         recorder.catch_up()
-        region = CheckpointRegion(call.inputs) if cls.__name__ == "CheckpointFunction" else None
+        # A reentrant checkpoint's node saves its arguments, and reads all else again in backward.
+        region = CheckpointRegion(call.inputs) if internals.is_checkpoint(cls) else None
     outer, thread.call = thread.call, call
     thread.regions += [region] if region else []
     try:
@@ -157,56 +142,26 @@ def _apply_function(
         thread.call = outer
         if region:
             thread.regions.remove(region)
-    with internals.unobserved():
+    with recorder.own_work():
         outputs = [tensor for tensor in calls.tensors((result,)) if tensor.requires_grad]
-        op = recorder.new_nodes(call, outputs) if outputs else None
-        for saved in region.needed(op) if region and op else ():
-            recorder.keep(saved)
+        made = recorder.new_nodes(call, outputs) if outputs else []
+        if region and made:
+            op = max(made, key=lambda op: op.number)
+            region.attach(region.flows.of(outputs), op)
+            results = [records.describe("result", t, True, HeldBy.RECOMPUTED)[0] for t in outputs]
+            for saved in results:
+                saved.is_minor = True
+            op.saved = [*op.saved, *results]
+            if recorder.watch.schedule.watches(call.place):
+                recorder.watch.keep(results, call.place)
     return result
 
 
 def _start_function(recorder: Recorder, init: Wrapper, node: internals.Node) -> None:
     init(node)
-    name = f"{internals.function_name(node)}.apply"
-    recorder.thread.started.append((weakref.ref(node), name, recorder.locate(name)[0]))
-
-
-def _push_hooks(recorder: Recorder, push: Wrapper, pack: Wrapper, unpack: Wrapper) -> None:
-    """Under the user's saved-tensor hooks, only the hooks see what goes in and what comes back."""
-
-    recomputed = getattr(unpack, "__module__", "") == "torch.utils.checkpoint"
-
-    def packing(tensor: Tensor) -> tuple[Any, SavedTensor | None]:
-        saved, call = None, recorder.thread.call
-        if call is not None and recorder.traces:
-            with internals.unobserved():
-                number = internals.next_node_number() - 1
-                made_by = tensor.grad_fn
-                if call.name.endswith(".apply"):
-                    number = call.first_node
-                is_result = made_by is not None and internals.node_number(made_by) >= number
-                saved = records.describe("packed", tensor, is_result, HeldBy.HOOKS)
-                call.packed.append((number, saved))
-        return pack(tensor), saved
-
-    def unpacking(packed: tuple[Any, SavedTensor | None]) -> Any:
-        tensor, saved = unpack(packed[0]), packed[1]
-        if saved and saved.fingerprint is not None and recorder.checks:
-            with internals.unobserved():
-                # A hook that hands back its own copy has kept the old values, perhaps rounded.
-                if recomputed or records.known_memory(tensor) is saved.memory:
-                    recorder.checks[-1].compare(saved, tensor)
-        return tensor
-
-    push(packing, unpacking)
-    recorder.thread.regions.append(
-        CheckpointRegion() if recomputed and not recorder.checks else None
-    )
-
-
-def _pop_hooks(recorder: Recorder, pop: Wrapper) -> None:
-    pop()
-    del recorder.thread.regions[-1:]
+    with recorder.own_work():
+        call = Call(f"{internals.function_name(node)}.apply", None, 0)
+        recorder.thread.started.append((weakref.ref(node), call.name, recorder.locate(call)))
 
 
 def _as_torch_call(recorder: Recorder, func: Wrapper, *args: Any, **kwargs: Any) -> Any:
@@ -214,15 +169,6 @@ def _as_torch_call(recorder: Recorder, func: Wrapper, *args: Any, **kwargs: Any)
     if internals.is_observed() and internals.has_mode(recorder):
         return recorder.record(func.__name__, func, args, kwargs)
     return func(*args, **kwargs)
-
-
-def _update_weights(recorder: Recorder, update: Wrapper, *args: Any, **kwargs: Any) -> Any:
-    """Record an optimizer's update as one write to the weights, instead of op by op."""
-    if len(args) < 2 or kwargs.get("differentiable") or not internals.has_mode(recorder):
-        return update(*args, **kwargs)
-    name = "_fused_step_" if kwargs.get("fused") else "step_"
-    with recording(recorder, on=False):
-        return recorder.record(name, lambda _: update(*args, **kwargs), (args[0],), {})
 
 
 def _unwatched(recorder: Recorder, func: Wrapper, *args: Any, **kwargs: Any) -> Any:
@@ -233,6 +179,7 @@ def _unwatched(recorder: Recorder, func: Wrapper, *args: Any, **kwargs: Any) -> 
 def _zero_grad(
     recorder: Recorder, clear: Wrapper, optimizer: Any, set_to_none: bool = True
 ) -> None:
+    optimizers.recover(recorder)
     with recording(recorder, on=not set_to_none and internals.has_mode(recorder)):
         clear(optimizer, set_to_none)
 
@@ -252,42 +199,44 @@ def _keep_fast_path(
 
 def _run_thread(recorder: Recorder, run: Wrapper, thread: threading.Thread) -> None:
     with recording(recorder):
-        recorder.numpy.start()
+        recorder.watch.lines.resume()
         run(thread)
 
 
-def _unseen_process(recorder: Recorder) -> None:
-    # A DataLoader's workers run no backward pass, and the compiler's are reported as compiling.
+def _thread_failed(recorder: Recorder, show: Wrapper, failure: threading.ExceptHookArgs) -> None:
+    for trace in recorder.traces:
+        trace.escaped(failure.exc_value)
+    tracebacks.clean(failure.exc_value)
+    show(failure)
+
+
+def is_helper_process() -> bool:
+    """A DataLoader's workers and the compiler's run no backward pass."""
     helpers = ("dataloader.py", "compile_worker", "_inductor")
-    if not any(name in frame.f_code.co_filename for frame in places.stack() for name in helpers):
-        recorder.missed(BlindSpot.PROCESS)
+    return any(name in frame.f_code.co_filename for frame in places.stack() for name in helpers)
 
 
 def _start_process(recorder: Recorder, start: Wrapper, process: Any) -> None:
-    _unseen_process(recorder)
-    start(process)
+    with ExitStack() as following:
+        for trace in () if is_helper_process() else recorder.traces:
+            if trace.follow:
+                following.enter_context(trace.follow(process))
+            else:
+                trace.blind_spots[BlindSpot.PROCESS] = ""
+        start(process)
 
 
 def _start_program(
     recorder: Recorder, init: Wrapper, popen: Any, *args: Any, **kwargs: Any
 ) -> None:
     command = str(args[0] if args else kwargs.get("args")).lower()
-    if "python" in command or "torchrun" in command:
-        _unseen_process(recorder)
+    if ("python" in command or "torchrun" in command) and not is_helper_process():
+        recorder.missed(BlindSpot.PROCESS)
     init(popen, *args, **kwargs)
-
-
-def _fork(recorder: Recorder, fork: Wrapper) -> int:
-    _unseen_process(recorder)
-    child = fork()
-    if not child:
-        recorder.numpy.stop()
-        recorder.traces = []
-    return child
 
 
 def _show_warning(recorder: Recorder, show: Wrapper, warning: warnings.WarningMessage) -> None:
     """A warning that blames its caller would otherwise name the recorder."""
-    if tracebacks.is_ours(warning.filename) and (frame := tracebacks.real_caller()):
-        warning.filename, warning.lineno = frame.f_code.co_filename, frame.f_lineno
-    show(warning)
+    is_misplaced = tracebacks.is_ours(warning.filename)
+    if not is_misplaced or not (internals.is_own_work() or tracebacks.reissue(warning)):
+        show(warning)

@@ -5,13 +5,15 @@ import os
 import re
 import sys
 import sysconfig
+import tempfile
 import traceback
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import lru_cache
 from pathlib import Path, PurePath
-from types import FrameType
+from types import CodeType, FrameType
+from typing import NamedTuple
 
 import torch
 
@@ -34,9 +36,16 @@ class Place:
     """The top-level function or class that holds the line."""
     cell: str = ""
     """If the file is a notebook cell, the last name that it defines, or else its first line."""
+    callers: "tuple[Place, ...]" = ()
+    """The user's own lines that led here, outermost first."""
 
     def __hash__(self) -> int:
         return hash((self.line, self.op, self.module))
+
+    @property
+    def stack(self) -> "tuple[Place, ...]":
+        """As in a traceback: the outermost call first, and this place last."""
+        return (*self.callers, self)
 
 
 class Owner(Enum):
@@ -48,11 +57,12 @@ class Owner(Enum):
     PLUMBING = "plumbing"
 
 
-_USER, _TORCH_OWN, _PLUMBING = Owner.USER, Owner.TORCH, Owner.PLUMBING
+MAX_CALLERS = 8
 _DEFINITION = re.compile(r"(?:async +def|def|class) +(\w+)")
 _GRADER = str(Path(__file__).parent.parent) + os.sep
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
+_SCRIPTS = sysconfig.get_path("scripts") + os.sep
 _TORCH_MACHINERY = tuple(_TORCH + part for part in ("autograd", "_dynamo", "_compile.py", "fx"))
 _TORCH_PLUMBING = (
     "overrides.py",
@@ -74,6 +84,11 @@ def declare(prefix: str, whose: Owner) -> None:
     """Overrule the guess about whose code lies under a path."""
     _declared[prefix] = whose
     owner.cache_clear()
+    _forget_calls()
+
+
+def declarations() -> dict[str, Owner]:
+    return dict(_declared)
 
 
 @lru_cache(maxsize=4096)
@@ -88,7 +103,7 @@ def owner(file: str) -> Owner:
         return Owner.PLUMBING
     if {"site-packages", "dist-packages"} & set(PurePath(file).parts):
         return Owner.LIBRARY
-    return Owner.PLUMBING if file.startswith(_STDLIB) else Owner.USER
+    return Owner.PLUMBING if file.startswith((_STDLIB, _SCRIPTS)) else Owner.USER
 
 
 def stack() -> Iterator[FrameType]:
@@ -101,41 +116,112 @@ def stack() -> Iterator[FrameType]:
 
 
 def user_frames(whose: Owner = Owner.USER) -> list[FrameType]:
-    return [frame for frame in stack() if owner(frame.f_code.co_filename) is whose]
+    return [frame for frame in stack() if frame_owner(frame) is whose]
 
 
-def locate(op: str) -> tuple[Place | None, str]:
-    """Where `op` is being called, and the name of the torch function that acts for the user."""
-    user = library = framework = None
-    agent = ""
-    calls = []
+def frame_owner(frame: FrameType) -> Owner:
+    return (_codes.get(id(frame.f_code)) or _meet(frame))[0]
+
+
+class Origin(NamedTuple):
+    """Where a torch call comes from."""
+
+    place: Place | None
+    agent: str = ""
+    """The torch function that acts for the user, such as an optimizer's `step`."""
+    is_compiled: bool = False
+    """Whether it is inside a function that was given to torch.compile."""
+
+
+# Hashing a code object is slow, so these go by its id, and keep it alive so that the id holds.
+_codes: dict[int, tuple[Owner, bool, CodeType]] = {}
+"""Whose it is, and whether it can make any difference to a place."""
+_calls: dict[tuple[object, ...], Origin] = {}
+_MAX_CALLS = 20_000
+
+
+def _forget_calls() -> None:
+    _calls.clear()
+    _codes.clear()
+
+
+def _meet(frame: FrameType) -> tuple[Owner, bool, CodeType]:
+    code = frame.f_code
+    if owner(code.co_filename) is Owner.USER and _is_generated(frame):
+        declare(code.co_filename, Owner.LIBRARY)
+    if len(_codes) > _MAX_CALLS:
+        _forget_calls()
+    whose = owner(code.co_filename)
+    matters = whose is not Owner.PLUMBING or internals.is_compiled_call(code)
+    _codes[id(code)] = known = (whose, matters, code)
+    return known
+
+
+def _is_generated(frame: FrameType) -> bool:
+    """Whether a library wrote this module to a file of its own making, which nobody can edit."""
+    file, spec = frame.f_code.co_filename, frame.f_globals.get("__spec__")
+    if spec is None or spec.origin != file or frame.f_globals.get("__name__") == "__main__":
+        return False
+    package = getattr(sys.modules.get(spec.name.partition(".")[0]), "__file__", None)
+    if package and owner(package) is Owner.LIBRARY:
+        return True
+    return file.startswith(tempfile.gettempdir()) and not os.path.exists(file)
+
+
+def locate(op: str) -> Origin:
+    """Where `op` is being called. A loop's million calls come from a handful of stacks."""
     # This runs for every op, so it does without stack() and attribute look-ups.
-    frame: FrameType | None = sys._getframe(2)
+    start = sys._getframe(1)
+    frame: FrameType | None = start
     last, module_call = entry_frames[-1] if entry_frames else None, internals.MODULE_CALL
+    key: list[object] = [op]
+    inner = outer = None
     while frame is not None:
         code = frame.f_code
         if code is module_call:
-            calls.append(frame)
-        elif user is None and (whose := owner(code.co_filename)) is not _PLUMBING:
-            if whose is _USER:
-                user = frame
-            elif whose is _TORCH_OWN:
-                framework = framework or frame
-                agent = code.co_name if code.co_name in _AGENTS else agent
-            else:
-                library = library or frame
+            inner, outer = inner or frame, frame
+        elif (_codes.get(id(code)) or _meet(frame))[1]:
+            key += id(code), frame.f_lasti
         frame = None if frame is last else frame.f_back
-    beneath = library or framework
-    if user is None:
-        user, beneath = beneath, None
-    if user is None:
-        return None, agent
-    module = names.module_path(calls[-1], calls[0]) if calls else ""
-    inner = (beneath.f_code.co_filename, beneath.f_lineno) if beneath else None
-    return place_at(user.f_code.co_filename, user.f_lineno, op, module, inner), agent
+    module = names.module_path(outer, inner) if inner and outer else ""
+    key.append(module)
+    if (known := _calls.get(tuple(key))) is None:
+        if len(_calls) > _MAX_CALLS:
+            _calls.clear()
+        known = _calls[tuple(key)] = _origin(list(stack()), op, module)
+    return known
 
 
-# A loop's million nodes share a handful of places.
+def _origin(frames: list[FrameType], op: str, module: str) -> Origin:
+    is_compiled = any(internals.is_compiled_call(frame.f_code) for frame in frames)
+    own = [frame for frame in frames if frame_owner(frame) is Owner.USER]
+    below = frames[: frames.index(own[0])] if own else frames
+    below = [frame for frame in below if frame.f_code is not internals.MODULE_CALL]
+    framework = [frame for frame in below if frame_owner(frame) is Owner.TORCH]
+    library = [frame for frame in below if frame_owner(frame) in (Owner.LIBRARY, Owner.COURSE)]
+    agent = next((f.f_code.co_name for f in framework[::-1] if f.f_code.co_name in _AGENTS), "")
+    lines = [(f.f_code.co_filename, f.f_lineno) for f in (*own[:1], *(library or framework)[:1])]
+    if not lines:
+        return Origin(None, agent, is_compiled)
+    place = place_at(*lines[0], op, module, lines[1] if len(lines) > 1 else None)
+    return Origin(_called_from(place, own[1:]), agent, is_compiled)
+
+
+def on_line(code: CodeType, line: int, op: str) -> Place:
+    """A line that has run. If its function is still running, its callers are known too."""
+    frames = user_frames()
+    depth = next((n for n, frame in enumerate(frames) if frame.f_code is code), len(frames))
+    return _called_from(place_at(code.co_filename, line, op), frames[depth + 1 :])
+
+
+def _called_from(place: Place, frames: list[FrameType]) -> Place:
+    # A comprehension has a frame of its own, on the line of the code that holds it.
+    lines = dict.fromkeys((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
+    lines.pop((place.file, place.line), None)
+    callers = tuple(place_at(*line, "") for line in reversed(list(lines)[:MAX_CALLERS]))
+    return replace(place, callers=callers) if callers else place
+
+
 @lru_cache(maxsize=8192)
 def place_at(
     file: str, line: int, op: str, module: str = "", inner: tuple[str, int] | None = None
@@ -170,6 +256,7 @@ def forget_sources() -> None:
     """Files may have been edited since the last trace."""
     linecache.checkcache()
     place_at.cache_clear()
+    _forget_calls()
 
 
 def register_source(name: str, text: str) -> None:

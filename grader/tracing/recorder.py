@@ -8,6 +8,8 @@ check off: either would change the very error that we are here to explain.
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,15 +17,16 @@ from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
-from grader.tracing import calls, internals, nodes, places, records, refusals, writes
+from grader.tracing import autocast, calls, internals, nodes, places, records, refusals, writes
 from grader.tracing.checkpoints import CheckpointRegion
 from grader.tracing.cuts import Cuts
-from grader.tracing.facts import Through, WriteKind, tick
+from grader.tracing.facts import Through, WriteKind
 from grader.tracing.nodes import Call
-from grader.tracing.numpy_watch import NumpyWatch, is_borrowed
 from grader.tracing.places import Place
-from grader.tracing.records import Memory, Op, SavedTensor
+from grader.tracing.records import Memory, Op
+from grader.tracing.snapshots import Point
 from grader.tracing.trace_record import BlindSpot, TraceRecord
+from grader.tracing.watch import Watch
 from grader.tracing.writes import Target
 
 if TYPE_CHECKING:
@@ -44,6 +47,30 @@ class _PerThread(threading.local):
         """One for each open checkpoint; None for other saved-tensor hooks."""
         self.started: list[tuple[weakref.ref[internals.Node], str, Place | None]] = []
         """Nodes of custom Functions whose return may go unseen."""
+        self.step: tuple[Call, list[Target]] | None = None
+        """An optimizer's update, during which the recorder is off this thread's stack."""
+
+
+class _OwnWork:
+    """No mode sees the tracer's own work, and a failure in it is a blind spot, not an error."""
+
+    __slots__ = ("_hidden", "_recorder")
+
+    def __init__(self, recorder: "Recorder") -> None:
+        self._recorder, self._hidden = recorder, internals.unobserved()
+
+    def __enter__(self) -> None:
+        if (lines := self._recorder.watch.lines).is_on:
+            lines.suspend()
+        self._hidden.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> bool:
+        if has_failed := isinstance(error, Exception):
+            self._recorder.missed(BlindSpot.FAILED, f"{type(error).__name__}: {error}")
+        self._hidden.__exit__(None, None, None)
+        if (lines := self._recorder.watch.lines).is_on:
+            lines.resume()
+        return has_failed
 
 
 class Recorder(TorchFunctionMode):
@@ -52,10 +79,9 @@ class Recorder(TorchFunctionMode):
         self.traces: list[TraceRecord] = []
         """One for each open trace. With none, the recorder only passes calls on."""
         self.checks: list[BackwardCheck] = []
-        self.cuts = Cuts()
-        self.numpy = NumpyWatch()
-        self.thread = _PerThread()
+        self.cuts, self.watch, self.thread = Cuts(), Watch(), _PerThread()
         self.home_thread = 0
+        self.own_work = partial(_OwnWork, self)
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -72,37 +98,116 @@ class Recorder(TorchFunctionMode):
         self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Make the call, between a look at its arguments and a look at what it did."""
-        try:
-            with internals.unobserved():
-                if self.thread.started:
-                    self.catch_up()
-                inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
-                kind, written = calls.targets(name, args, kwargs)
-                versions = [internals.version(tensor) for tensor in inputs]
-                first_node = internals.next_node_number()
-                call = Call(name, None, first_node, inputs, written, versions, args)
-                targets = self.prepare(written, kind) if written else []
-                time = tick()
-        except Exception:
-            call = None
-        if call is None:  # A tensor that the tracer cannot read must not stop the user's program.
-            self.missed(BlindSpot.UNREADABLE_TENSOR)
+        thread, call = self.thread, None
+        with _OwnWork(self):
+            if thread.started:
+                self.catch_up()
+            kind, written = calls.targets(name, func, args, kwargs)
+            call, targets = self.before(name, func, args, kwargs, kind, written)
+        if call is None:
             return func(*args, **kwargs)
-        outer, self.thread.call = self.thread.call, call
+        outer, thread.call = thread.call, call
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
-            with internals.unobserved():
-                refusals.report(error, call, self.traces)
+            with _OwnWork(self):
+                refusals.report(error, call, self.locate(call), self.traces)
             raise
         finally:
-            self.thread.call = outer
-        try:
-            with internals.unobserved():
-                self._after(call, kind, targets, time, result)
-        except Exception:
-            self.missed(BlindSpot.UNREADABLE_TENSOR)
+            thread.call = outer
+        with _OwnWork(self):
+            outputs = [result] if type(result) is Tensor else calls.tensors((result,))
+            made = self.after(call, kind, targets, result, outputs)
+            if made and internals.is_autocasting():
+                autocast.check(call, made, outputs, partial(calls.detached, func, args, kwargs))
         return result
+
+    def before(
+        self,
+        name: str,
+        func: object,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        kind: WriteKind | None,
+        written: list[Tensor],
+    ) -> tuple[Call, list[Target]]:
+        inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
+        versions = [internals.version(tensor) for tensor in inputs]
+        call = Call(name, None, internals.next_node_number(), inputs, written, versions, args)
+        if self.thread.regions and (region := self.thread.regions[-1]):
+            # In training, batch norm updates its statistics and makes no use of them.
+            unread = map(id, written) if kind is WriteKind.RUNNING_STATISTICS else ()
+            read = {id(each): each for each in inputs}
+            for key in unread:
+                read.pop(key, None)
+            place = self.locate(call)
+            self.watch.keep(region.before(list(read.values()), place), place, inputs)
+        # An operator from outside PyTorch may write to any argument, whatever it declares.
+        at_risk = inputs if calls.is_foreign(func) else written
+        return call, [each for t in at_risk if (each := self._target(call, t))] if at_risk else []
+
+    def _target(self, call: Call, tensor: Tensor) -> Target | None:
+        memory, alias = writes.memory_to_log(tensor), self.cuts.alias_of(tensor)
+        if memory is None and alias is Through.DIRECT and internals.is_leaf(tensor):
+            return None
+        snapshots = []
+        if memory and (memory.fresh or memory.snapshots):
+            self._will_write(memory)
+            snapshots = self.watch.before_write(memory, self.locate(call))
+        return Target(tensor, internals.version(tensor), memory, alias, snapshots)
+
+    def _will_write(self, memory: Memory) -> None:
+        for check in self.checks:
+            check.will_write(memory)
+
+    def after(
+        self,
+        call: Call,
+        kind: WriteKind | None,
+        targets: list[Target],
+        result: Any = None,
+        outputs: Sequence[Tensor] = (),
+    ) -> list[Op]:
+        """Return the nodes that the call made."""
+        if not call.written or len(targets) > len(call.written) or kind is WriteKind.OP:
+            targets = self._undeclared(call, targets)
+        if targets or (call.written and self.cuts.detailed):
+            self.wrote(call, kind or WriteKind.OP, targets)
+        made: list[Op] = []
+        if internals.next_node_number() != call.first_node:
+            made = self.new_nodes(call, outputs)
+        else:
+            self._no_node(call, result, outputs)
+        if self.cuts.detailed and not self.checks and _is_copy(call.inputs, outputs):
+            place = self.locate(call)
+            for trace in self.traces:
+                if trace.detailed and place and not call.agent:
+                    trace.copies.append((place, outputs[0].nbytes))
+        if self.thread.regions and (region := self.thread.regions[-1]):
+            region.after([*outputs, *call.written])
+            if made and call.packed:  # Recomputation stops at the last save.
+                region.attach(region.incoming, max(made, key=lambda op: op.number))
+        return made
+
+    def _undeclared(self, call: Call, targets: list[Target]) -> list[Target]:
+        """A call can write without saying so. The counter tells, or else the values do."""
+        if targets:
+            declared, point = set(map(id, call.written)), Point(self.locate(call))
+            for target in (each for each in targets if id(each.tensor) not in declared):
+                if internals.version(target.tensor) == target.version:
+                    for snapshot in target.snapshots:
+                        snapshot.look_after(point)
+            targets = [
+                each
+                for each in targets
+                if id(each.tensor) in declared or internals.version(each.tensor) != each.version
+            ]
+        for tensor, was in zip(call.inputs, call.versions, strict=True):
+            if internals.version(tensor) != was:
+                memory = records.known_memory(tensor)
+                if all(each.memory is not memory for each in targets):
+                    targets = [*targets, Target(tensor, was, memory)]
+        return targets
 
     def catch_up(self) -> None:
         """Record the custom Functions that have returned, before anything can write."""
@@ -115,131 +220,108 @@ class Recorder(TorchFunctionMode):
             else:
                 self.thread.started.append((ref, name, place))
 
-    def missed(self, spot: BlindSpot) -> None:
+    def missed(self, spot: BlindSpot, details: str = "") -> None:
         for trace in self.traces:
-            trace.blind_spots[spot] = None
-
-    def _after(
-        self, call: Call, kind: WriteKind | None, targets: list[Target], time: int, result: Any
-    ) -> None:
-        outputs = calls.tensors((result,))
-        if not call.written:  # A call can write without its name saying so; the counter tells.
-            targets = [
-                Target(tensor, was, records.known_memory(tensor))
-                for tensor, was in zip(call.inputs, call.versions, strict=True)
-                if internals.version(tensor) != was
-            ]
-        if targets or (call.written and self.cuts.detailed):
-            self._wrote(call, kind or WriteKind.OP, targets, time)
-        op = None
-        if internals.next_node_number() != call.first_node:
-            unread = call.written if kind is WriteKind.RUNNING_STATISTICS else ()
-            op = self.new_nodes(call, outputs, unread)
-        else:
-            self._no_node(call, result, outputs)
-        if self.cuts.detailed and not self.checks and _is_copy(call.inputs, outputs):
-            place, agent = self.locate(call.name)
-            for trace in self.traces:
-                if trace.detailed and place and not agent:
-                    trace.copies.append((place, outputs[0].nbytes))
-        if self.thread.regions and (region := self.thread.regions[-1]):
-            # Recomputation stops at the last save, so only reads before one can matter.
-            for saved in region.needed(op) if op and call.packed else ():
-                self.keep(saved)
-            region.note(call, outputs, op)
-        self.numpy.saw(call.name)
+            trace.blind_spots.setdefault(spot, details)
 
     def reset(self) -> None:
         """When the last trace closes, even if an interrupt left a call half recorded."""
-        self.checks, self.thread = [], _PerThread()
-        self.numpy.stop()
+        self.watch.lines.stop()
+        self.checks, self.watch, self.thread = [], Watch(), _PerThread()
         self.cuts.clear()
 
-    def locate(self, op: str) -> tuple[Place | None, str]:
-        place, agent = places.locate(op)
-        if place is None and self.checks:
-            # On a GPU, backward runs on a thread that has none of the user's frames.
-            place = self.checks[-1].call.place
-        return place, agent
+    def locate(self, call: Call) -> Place | None:
+        if call.place is None:
+            call.place, call.agent, is_compiled = places.locate(call.name)
+            if is_compiled:
+                self.missed(BlindSpot.COMPILED)
+            if self.checks:
+                call.place = self._within_backward(call.place)
+        return call.place
 
-    def prepare(self, tensors: Sequence[Tensor], kind: WriteKind | None) -> list[Target]:
-        found = (writes.prepare(each, kind, self.cuts.alias_of(each)) for each in tensors)
-        return [target for target in found if target]
+    def _within_backward(self, place: Place | None) -> Place | None:
+        """What a library's custom backward does belongs to the line that made its node."""
+        start, node = self.checks[-1].call.place, internals.current_node()
+        if place and (not start or (place.file, place.line) != (start.file, start.line)):
+            return place
+        op = nodes.op_of(node) if node is not None and internals.is_custom(node) else None
+        if op and op.place and place:
+            return replace(op.place, op=place.op, module=place.module, inside=place.inside)
+        # On a GPU, backward runs on a thread that has none of the user's frames.
+        return place or start
 
-    def _wrote(self, call: Call, kind: WriteKind, targets: list[Target], time: int) -> None:
-        call.place, agent = self.locate(call.name)
-        if agent and kind is not WriteKind.FUSED_OPTIMIZER:
-            kind = _KIND_BY_AGENT[agent]
+    def wrote(self, call: Call, kind: WriteKind, targets: list[Target]) -> None:
+        place = self.locate(call)
+        if call.agent and kind is not WriteKind.FUSED_OPTIMIZER:
+            kind = _KIND_BY_AGENT[call.agent]
         for trace in self.traces:
-            if trace.detailed and call.place and not self.checks:
-                trace.writes[call.place] = kind
+            if trace.detailed and place and not self.checks:
+                trace.writes[place] = kind
         elsewhere = threading.get_ident() != self.home_thread and not self.checks
         for target in targets:
             way = writes.through(target)
             if way is Through.DIRECT:
                 way = Through.THREAD if elsewhere else way
-            elif self._is_users_own():
-                self.cuts.unrecorded_write(target.tensor, way, call.place)
-            writes.log(target, time, call.place, kind, way)
-            if target.memory and target.memory.guarded:
-                self.numpy.resample(target.memory)
-                for check in self.checks:
-                    check.written(target.memory)
+            elif self.cuts.detailed and self._is_users_own():
+                self.cuts.unrecorded_write(target.tensor, way, place)
+            writes.log(target, place, kind, way)
+        for target in targets:
+            for snapshot in target.snapshots:
+                snapshot.look(self.watch.lines.now(place))
 
     def _is_users_own(self) -> bool:
         """Inside a custom Function, or in backward itself, autograd is off by design."""
         return self.thread.call is None and not self.checks
 
-    def new_nodes(
-        self, call: Call, outputs: list[Tensor], unread: Sequence[Tensor] = ()
-    ) -> Op | None:
-        """Record the nodes that a call made, and return the last.
-
-        `unread` is for batch norm in training, which saves its running statistics to no purpose.
-        """
+    def new_nodes(self, call: Call, outputs: Sequence[Tensor]) -> list[Op]:
+        """Record the nodes that a call made."""
         # Asking a written view for its grad_fn would make autograd build one early.
         written = list(map(id, call.written))
         roots = [internals.base(tensor).grad_fn for tensor in call.written]
         roots += [tensor.grad_fn for tensor in outputs if id(tensor) not in written]
-        call.place = call.place or self.locate(call.name)[0]
-        return self._adopt(roots, call, [records.memory_of(tensor) for tensor in unread])
+        self.locate(call)
+        self.cuts.forget(outputs, call.inputs)
+        return self._adopt(roots, call)
 
-    def _adopt(
-        self, roots: list[internals.Node], call: Call, ignored: Sequence[Memory] = ()
-    ) -> Op | None:
-        last = None
-        for op in nodes.adopt(roots, call):
-            for saved in op.saved:
-                if saved.memory not in ignored:
-                    self.keep(saved, call.inputs)
-            if op.place and (last is None or op.number > last.number):
-                last = op
-        if last:
+    def _adopt(self, roots: list[internals.Node], call: Call) -> list[Op]:
+        made = nodes.adopt(roots, call)
+        saves = [saved for op in made for saved in op.saved]
+        self.watch.keep(saves, call.place, call.inputs)
+        if any(saved.memory is None and saved.shape and saved.is_needed for saved in saves):
+            self.missed(BlindSpot.UNREADABLE_TENSOR)
+        if made := [op for op in made if op.place]:
+            last = max(made, key=lambda op: op.number) if len(made) > 1 else made[0]
             last.cuts = self.cuts.entering(call)
             for trace in self.traces:
                 trace.last_op = last
-        return last
+        return made
 
-    def keep(self, saved: SavedTensor, inputs: Sequence[Tensor] = ()) -> None:
-        """Start to look after a saved tensor."""
-        memory, storage = saved.memory, saved.storage() if saved.storage else None
-        if memory is None:
-            return
-        memory.add(saved)
-        if memory.shared_at or (inputs and storage is not None and is_borrowed(storage, inputs)):
-            self._watch(memory)
-
-    def _watch(self, memory: Memory) -> None:
-        for saved in memory.guard():
-            self.numpy.add(saved)
-
-    def _no_node(self, call: Call, result: Any, outputs: list[Tensor]) -> None:
-        if call.name in calls.SHARES_WITH_NUMPY and (memory := records.memory_of(call.inputs[0])):
-            memory.shared_at = self.locate("numpy")[0]
-            self._watch(memory)
-            if memory.guarded and not memory.variable:  # NumPy's write will have no name to give.
+    def _no_node(self, call: Call, result: Any, outputs: Sequence[Tensor]) -> None:
+        if how := calls.EXPOSES.get(call.name):
+            memory = records.memory_of(call.inputs[0])
+            self._will_write(memory)
+            self.watch.exposed(memory, how, self.locate(call))
+            if memory.snapshots and not memory.variable:  # The write will have no name to give.
                 memory.variable = next(iter(writes.variables_on(memory)), None)
         self.cuts.follow(call, result, outputs, self._is_users_own())
+
+
+class recording:
+    """Put the recorder on this thread's mode stack, or take it off, for a while."""
+
+    def __init__(self, mode: TorchFunctionMode, on: bool = True) -> None:
+        self._mode, self._on = mode, on
+
+    def __enter__(self) -> None:
+        self._was_on = internals.has_mode(self._mode)
+        self._turn(self._on)
+
+    def __exit__(self, *_: object) -> None:
+        self._turn(self._was_on)
+
+    def _turn(self, on: bool) -> None:
+        if internals.has_mode(self._mode) != on:
+            (internals.push_mode if on else internals.remove_mode)(self._mode)
 
 
 def _is_copy(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:

@@ -4,32 +4,35 @@ An Op lives in its node's metadata and a Memory beside its storage, and each die
 """
 
 import weakref
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
-from grader.tracing import internals
+from grader.tracing import internals, regions
 from grader.tracing.facts import (
     BackwardCall,
     Cut,
     HeldBy,
     Layout,
+    Reading,
     Shape,
     Variable,
     Write,
+    WriteKind,
     tick,
 )
 from grader.tracing.places import Place
 
+if TYPE_CHECKING:
+    from grader.tracing.snapshots import Snapshot
+
 RECENT_WRITES = 12
-_DTYPES = {each: name for name, each in vars(torch).items() if isinstance(each, torch.dtype)}
 
 
 class Memory:
@@ -38,13 +41,16 @@ class Memory:
     # Most storages are saved once and never written, so each part is made on first use.
     variable: Variable | None = None
     searched = False
-    shared_at: Place | None = None
-    """The line that handed it to NumPy."""
+    exposure: WriteKind | None = None
+    """How it can be written without PyTorch, if NumPy has it or its address was given out."""
+    cast_at = 0
+    """When autocast last made a copy of it."""
     # One write a line and a short history: a weight's record must not grow with training.
     latest: Mapping[Place | None, Write] = MappingProxyType({})
     recent: tuple[Write, ...] = ()
     fresh: "Sequence[weakref.ref[SavedTensor]]" = ()
-    guarded: "Sequence[weakref.ref[SavedTensor]]" = ()
+    """The saves that have no snapshot yet."""
+    snapshots: "Sequence[weakref.ref[Snapshot]]" = ()
 
     @property
     def known_as(self) -> Variable | None:
@@ -66,6 +72,10 @@ class Memory:
                 found.setdefault(write.place, write)
         return list(found.values())
 
+    def has_forgotten(self, time: int) -> bool:
+        """Whether the log may have dropped writes made since then."""
+        return len(self.recent) == RECENT_WRITES and self.recent[0].time > time
+
     def version_after(self, time: int) -> int | None:
         """The version left by the last counted write since `time`."""
         counted = [w for w in self.latest.values() if w.time > time and w.version is not None]
@@ -75,26 +85,12 @@ class Memory:
         self.fresh = fresh = _pruned(self.fresh) if self.fresh else []
         fresh.append(weakref.ref(saved))
 
-    def guard(self) -> list["SavedTensor"]:
-        """Fingerprint what backward still needs, as it is about to change; return the newly done.
-
-        A healthy program seldom writes to such memory, so it seldom pays for a fingerprint.
-        """
-        fresh, self.fresh = self.fresh, ()
-        done = [saved for ref in fresh if (saved := ref()) and not saved.freed]
-        if done or self.guarded:
-            self.guarded = guarded = _pruned(self.guarded)
-            for saved in done:
-                saved.fingerprint = fingerprint(saved.view())
-                guarded.append(weakref.ref(saved))
-        return done
-
 
 def _pruned(refs: "Sequence[weakref.ref[SavedTensor]]") -> "list[weakref.ref[SavedTensor]]":
     """Drop the finished saves at either end, which is where they gather."""
     refs = refs if isinstance(refs, list) else []
     for end in (-1, 0):
-        while refs and ((saved := refs[end]()) is None or saved.freed):
+        while refs and ((saved := refs[end]()) is None or not saved.is_needed):
             del refs[end]
     return refs
 
@@ -112,13 +108,26 @@ class SavedTensor:
     memory: Memory | None = None
     storage: "weakref.ref[torch.UntypedStorage] | None" = None
     held_by: HeldBy = HeldBy.NODE
-    fingerprint: int | None = None
+    part: int = 0
+    """Which of `internals.parts` this is."""
+    is_minor: bool = False
+    """Whether pictures leave it out unless it is faulty."""
+    place: Place | None = None
+    """The line that read it, if that is not its node's."""
+    snapshot: "Snapshot | None" = None
+    fault: Reading | None = None
+    """One that was plain already in the forward pass."""
     freed: bool = False
+    is_needed: bool = True
+    """Until it is freed, or its node dies."""
+
+    def release(self) -> None:
+        self.is_needed, self.snapshot = False, None
 
     @property
     def role(self) -> str:
         """What it is to its op: the result, an input, a weight, a mask and so on."""
-        if self.slot.startswith("ctx."):
+        if self.slot.startswith("ctx.") or self.held_by is HeldBy.GRADIENT:
             return self.slot
         if self.is_result:
             return "result"
@@ -128,16 +137,6 @@ class SavedTensor:
     def counted_version(self) -> int | None:
         """The version left by the last counted write since it was saved, if there was one."""
         return self.memory.version_after(self.time) if self.memory else None
-
-    def view(self) -> Tensor | None:
-        """The saved region as it is now."""
-        storage = self.storage() if self.storage else None
-        if storage is None or self.layout is None or not storage.nbytes():
-            return None
-        shape, strides, offset, dtype = self.layout
-        with internals.plain_tensors():
-            empty = torch.empty(0, dtype=getattr(torch, dtype), device=storage.device)
-            return empty.set_(storage, offset, shape, strides)
 
     def writes(self) -> list[Write]:
         return self.memory.writes_after(self.time) if self.memory else []
@@ -183,10 +182,19 @@ def in_order(roots: Iterable[Op]) -> list[Op]:
     return list(ordered)
 
 
+class Flows(dict[Memory, int]):
+    """Which of some numbered sources each storage was computed from, as bits."""
+
+    def of(self, tensors: Iterable[Tensor]) -> int:
+        return reduce(or_, (self.get(memory_of(tensor), 0) for tensor in tensors), 0)
+
+    def spread(self, sources: int, tensors: Iterable[Tensor]) -> None:
+        for memory in map(memory_of, tensors):
+            self[memory] = self.get(memory, 0) | sources
+
+
 _memories: dict[int, tuple[Memory, "weakref.ref[torch.UntypedStorage]"]] = {}
 """By the storage's id, until it dies. A WeakKeyDictionary would do, at three times the cost."""
-# A sparse tensor has no single storage, so it stands for its own memory.
-_sparse_memories: Any = WeakIdKeyDictionary()
 
 
 def _entry(
@@ -202,45 +210,24 @@ def _entry(
 
 
 def known_memory(tensor: Tensor) -> Memory | None:
-    storage = internals.storage(tensor)
-    if storage is None:
-        return _sparse_memories.get(tensor)
-    entry = _memories.get(id(storage))
+    entry = _memories.get(id(internals.storage(tensor)))
     return entry[0] if entry else None
 
 
 def memory_of(tensor: Tensor, default: Memory | None = None) -> Memory:
     storage = internals.storage(tensor)
-    if storage is None:
-        return _sparse_memories.setdefault(tensor, Memory())
-    return _entry(storage, default)[0]
-
-
-def layout_of(tensor: Tensor) -> Layout | None:
-    tensor = internals.unwrapped(tensor)
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        return None
-    return tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), _DTYPES[tensor.dtype]
+    return Memory() if storage is None else _entry(storage, default)[0]
 
 
 def describe(
     slot: str, tensor: Tensor, is_result: bool, held_by: HeldBy = HeldBy.NODE
-) -> SavedTensor:
-    layout, storage = layout_of(tensor), internals.storage(tensor)
-    memory, ref = (memory_of(tensor), None) if storage is None else _entry(storage)
-    shape = layout[0] if layout else None
-    return SavedTensor(
-        slot, is_result, tick(), internals.version(tensor), shape, layout, memory, ref, held_by
-    )
-
-
-def fingerprint(tensor: Tensor | None) -> int | None:
-    """A checksum of the values; None where they cannot be read."""
-    if tensor is None:
-        return None
-    with internals.plain_tensors():
-        tensor = internals.unwrapped(tensor)
-        if tensor.is_meta or layout_of(tensor) is None or not tensor.data_ptr():
-            return None
-        dense = tensor.cpu().contiguous()
-        return zlib.crc32(internals.raw_bytes(dense.data_ptr(), dense.nbytes))
+) -> list[SavedTensor]:
+    """One record for each part: a sparse tensor has values and indices."""
+    version, shape = internals.version(tensor), None if tensor.is_nested else tuple(tensor.shape)
+    found = []
+    for number, part in enumerate(internals.parts(tensor)):
+        if (storage := internals.storage(part)) is not None:
+            where = regions.layout_of(part), *_entry(storage)
+            facts = tick(), version, shape, *where, held_by, number, number > 0
+            found.append(SavedTensor(slot, is_result, *facts))
+    return found or [SavedTensor(slot, is_result, tick(), version, shape, held_by=held_by)]

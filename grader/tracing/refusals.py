@@ -8,6 +8,7 @@ import re
 from torch import Tensor
 
 from grader.tracing import internals, nodes, places, readings, records
+from grader.tracing.facts import WriteKind
 from grader.tracing.findings import Finding, Kind, Refusal
 from grader.tracing.history import Occasion
 from grader.tracing.nodes import Call
@@ -24,6 +25,7 @@ _PHRASES = {
     Refusal.ELEMENTS_OVERLAP: r"more than one element of the written-to tensor",
     Refusal.SOURCE_OVERLAPS: r"input tensor and the written-to tensor refer to a single memory",
     Refusal.OUT_ARGUMENT: r"out=\.\.\. arguments don't support automatic differentiation",
+    Refusal.CAPTURED_BY_TRANSFORM: r"would mutate a captured tensor",
     Refusal.RESIZE_OR_DETACH: (
         r"cannot resize variables that require grad|can't detach views in-place"
     ),
@@ -35,15 +37,21 @@ def recognise(error: str) -> Refusal | None:
     return next(found, None)
 
 
-def report(error: RuntimeError, call: Call, traces: list[TraceRecord]) -> None:
+def report(error: RuntimeError, call: Call, place: Place | None, traces: list[TraceRecord]) -> None:
     text = str(error)
-    refusal = recognise(text)
-    place = places.locate(call.name)[0] if refusal else None
-    if place is None:
+    if (refusal := recognise(text)) is None or place is None:
         return
     saved, writes, view = None, [place], None
+    node = internals.current_node()
     if refusal is Refusal.SAVES_INFERENCE_TENSOR:
-        saved, writes = place, []
+        # A weight becomes one when it is given new values under inference mode.
+        memories = [records.known_memory(each) for each in call.inputs if each.is_inference()]
+        logged = (write for memory in memories if memory for write in memory.writes_after(0))
+        rebinds = (w.place for w in logged if w.place and w.kind is WriteKind.REBIND)
+        saved, writes = place, list(places.one_a_line(rebinds))
+    elif refusal is Refusal.LEAF and internals.is_checkpoint_node(node):
+        op = nodes.op_of(node)
+        refusal, saved = Refusal.CHECKPOINT_INPUT, op.place if op else None
     elif "has been modified inplace" in text:
         # The write was allowed; it is this later use of a sibling view that is refused.
         memories = [records.known_memory(tensor) for tensor in call.inputs]
@@ -55,6 +63,7 @@ def report(error: RuntimeError, call: Call, traces: list[TraceRecord]) -> None:
         Kind.REFUSED, saved, tuple(writes), text, refusal=refusal, noticed=place, view=view
     )
     for trace in traces:
+        trace.raised[finding.key] = text
         if trace.wants(finding):
             readings.name_storages()
             trace.add(finding, readings.look(trace.last_op, None, Occasion.REFUSAL, place), None)

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Sequence
 from types import ModuleType
 
-from grader.tracing import places
+from grader.tracing import places, session
 from grader.tracing.session import Session
 
 
@@ -20,6 +20,7 @@ def run(trace: Session, target: str, args: Sequence[str], is_module: bool) -> in
     vars(main).update(__builtins__=builtins, __annotations__={})
     # The old __main__ must outlive this call: we may be running in it.
     ours, sys.modules["__main__"] = sys.modules["__main__"], main
+    sys.modules["__mp_main__"] = main  # A spawned worker's classes are pickled under this name.
     path = list(sys.path)
     packaged = not is_module and (os.path.isdir(target) or zipfile.is_zipfile(target))
     file = os.path.join(os.getcwd(), target)
@@ -49,7 +50,8 @@ def run(trace: Session, target: str, args: Sequence[str], is_module: bool) -> in
                         code = compile(script.read(), file, "exec", dont_inherit=True)
                     exec(code, vars(main))
             except SystemExit as request:
-                status = _exit_status(request)
+                if status := _exit_status(request):
+                    session.record_of(trace).escaped(request)
             else:
                 status = 0
             # Python waits for the script's threads before it exits, and they may be training.

@@ -1,5 +1,6 @@
 """Open and close traces, and look at a graph that may never have been traced."""
 
+import os
 import sys
 import threading
 from contextlib import ExitStack
@@ -24,43 +25,54 @@ from grader.tracing import (
 from grader.tracing.facts import Cut, tick
 from grader.tracing.findings import Finding
 from grader.tracing.history import History
-from grader.tracing.recorder import Recorder
+from grader.tracing.recorder import Recorder, recording
+from grader.tracing.schedule import Schedule
+from grader.tracing.summary import Summary
 from grader.tracing.trace_record import BlindSpot, TraceRecord
 
 # Traces may nest or overlap. They share one recorder, so that nothing is recorded twice.
 _recorder = Recorder()
 _patches = ExitStack()
+_unpatched: list[str] = []
 _lock = threading.Lock()
 
 
 class Session:
     """Records the code inside its `with` block."""
 
-    def __init__(self, detailed: bool = False, scope: dict[str, object] | None = None) -> None:
-        """`scope` has the variables of code that is run by exec(), and returns within the trace."""
+    def __init__(
+        self, detailed: bool = False, scope: dict[str, object] | None = None, watch: bool = True
+    ) -> None:
+        """`scope` has the variables of code that is run by exec(), and returns within the trace.
+
+        Without `watch`, only the writes that torch calls declare are seen.
+        """
+        self._watch = watch
         self._scope = scope
         self._record = TraceRecord(detailed)
         self._undo: ExitStack | None = None
-        self._escaped = ""
 
     def __enter__(self) -> Self:
         if self._undo is not None:
             raise RuntimeError("This trace is already open. Call grader.trace() for another.")
         self._undo = ExitStack()
-        self._compiled = internals.compiled_graphs()
         self._record.closed_at = self._record.pending = None
         with _lock:
             if not _recorder.traces:
-                _patches.push(patches.install(_recorder))
+                _unpatched[:] = patches.install(_recorder, _patches)
                 _recorder.home_thread = threading.get_ident()
+            is_nested = bool(_recorder.traces) and _recorder.watch.schedule.is_on
+            _recorder.watch.schedule = Schedule(self._watch or is_nested)
             _record_into([*_recorder.traces, self._record])
+        if _unpatched:
+            self._record.blind_spots[BlindSpot.UNPATCHED] = ", ".join(_unpatched)
         places.forget_sources()
         opener: FrameType = sys._getframe(1)
         places.entry_frames.append(opener)
         self._undo.callback(places.entry_frames.remove, opener)
         if not internals.has_mode(_recorder):
             patches.cover_open_hooks(self._undo)
-        self._undo.enter_context(patches.recording(_recorder))
+        self._undo.enter_context(recording(_recorder))
         self._first_node = internals.next_node_number()
         return self
 
@@ -68,17 +80,16 @@ class Session:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         try:
-            with internals.unobserved():
+            with _recorder.own_work():
                 _recorder.catch_up()
                 if not self._record.passes and self._record.last_op and error is None:
                     self._look_ahead()
         finally:
             self._scope = None
             self._close()
-        if internals.compiled_graphs() != self._compiled:
-            self._record.blind_spots[BlindSpot.COMPILED] = None
         tracebacks.clean(error)
-        self._escaped = str(error) if isinstance(error, RuntimeError) else ""
+        if not isinstance(error, SystemExit) or error.code:
+            self._record.escaped(error)
 
     def _look_ahead(self) -> None:
         """No backward pass ran, so ask the graphs that were left what one would find."""
@@ -109,15 +120,31 @@ class Session:
         self._record.closed_at = tick()
         with _lock:
             _record_into([each for each in _recorder.traces if each is not self._record])
-            if not _recorder.traces:
-                _patches.close()
-                _recorder.reset()
-                names.forget_modules()
 
 
 def _record_into(traces: list[TraceRecord]) -> None:
     _recorder.traces = traces
     _recorder.cuts.detailed = any(each.detailed for each in traces)
+    if not traces:
+        _patches.close()
+        _recorder.reset()
+        names.forget_modules()
+
+
+def _before_fork() -> None:
+    by_multiprocessing = any("popen_fork" in frame.f_code.co_filename for frame in places.stack())
+    if _recorder.traces and not by_multiprocessing:  # That has been noted, or is followed.
+        _recorder.missed(BlindSpot.PROCESS)
+
+
+def _in_forked_child() -> None:
+    if _recorder.traces:
+        _record_into([])
+        internals.remove_mode(_recorder)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)
 
 
 # These are functions, so that the Trace which users hold has only its public names.
@@ -125,14 +152,17 @@ def record_of(session: Session) -> TraceRecord:
     return session._record
 
 
+def summary_of(session: Session) -> Summary:
+    record = session._record
+    # While the trace is open, an error may be on its way out.
+    current = tracebacks.chain(sys.exception()) if record.closed_at is None else []
+    unhandled = (*record.unhandled, *map(str, current))
+    found, raised, spots = dict(record.findings), dict(record.raised), dict(record.blind_spots)
+    return Summary(found, raised, unhandled, spots, replace(record.checked))
+
+
 def findings_of(session: Session) -> list[tuple[Finding, History]]:
-    """Each fault with the history that led to it. The one that PyTorch raised about comes first."""
-
-    def rank(pair: tuple[Finding, History]) -> tuple[bool, bool]:
-        error = pair[0].error
-        return not (error and error in session._escaped), not error
-
-    return sorted(session._record.findings.values(), key=rank)
+    return summary_of(session).findings
 
 
 def history_of(session: Session) -> History:

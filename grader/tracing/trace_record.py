@@ -1,9 +1,13 @@
 """What one trace has gathered."""
 
 from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
+from multiprocessing.process import BaseProcess
 
-from grader.tracing import history
+from grader.tracing import history, tracebacks
 from grader.tracing.facts import WriteKind, tick
 from grader.tracing.findings import Finding
 from grader.tracing.history import Examination, History
@@ -18,6 +22,20 @@ class BlindSpot(StrEnum):
     PROCESS = auto()
     UNREADABLE_TENSOR = auto()
     UNTRACED_NODES = auto()
+    UNPATCHED = auto()
+    FAILED = auto()
+
+
+@dataclass
+class Checked:
+    """How much a trace has looked at."""
+
+    passes: int = 0
+    """Those nested in another, as a checkpoint's are, do not count."""
+    tensors: int = 0
+    """Saved tensors that those passes read, and whose writes were logged."""
+    compared: int = 0
+    """Those of them whose values were also compared, so that any writer would have been seen."""
 
 
 class TraceRecord:
@@ -26,9 +44,17 @@ class TraceRecord:
     def __init__(self, detailed: bool = False) -> None:
         self.detailed = detailed
         self.findings: dict[object, tuple[Finding, History]] = {}
-        self.blind_spots: dict[BlindSpot, None] = {}
+        self.raised: dict[object, str] = {}
+        """For a finding that came with an error, the text of the latest."""
+        self.unhandled: list[str] = []
+        """The errors that ended the trace or one of its threads, with their causes."""
+        self.blind_spots: dict[BlindSpot, str] = {}
+        """Each with its details."""
+        self.checked = Checked()
+        self.after_pass: Callable[[], None] | None = None
+        self.follow: Callable[[BaseProcess], AbstractContextManager[object]] | None = None
+        """If set, a new process starts inside this context, and is no blind spot."""
         self.passes: deque[Examination] = deque(maxlen=64 if detailed else 3)
-        self.pass_count = 0
         self.last_op: Op | None = None
         self.last_look: Examination | None = None
         """If no backward pass ran, what one would have found when the trace closed."""
@@ -41,13 +67,24 @@ class TraceRecord:
         """Every copy of a tensor, with its size in bytes."""
 
     def add(self, finding: Finding, moment: Examination, focus: Op | None) -> None:
-        """Keep a finding with the history that led to it. A repeat in a loop is not kept."""
-        if self.wants(finding):
-            earlier = [each for each in self.passes if each is not moment]
-            self.findings[finding.key] = finding, history.freeze([*earlier, moment], tick(), focus)
+        """Keep a finding with the history that led to it, in the place of a vaguer one."""
+        earlier = [each for each in self.passes if each is not moment]
+        vague = replace(finding, writes=()).key
+        if finding.writes and vague in self.findings and self.findings[vague][0].between:
+            del self.findings[vague]
+        self.findings[finding.key] = finding, history.freeze([*earlier, moment], tick(), focus)
 
     def wants(self, finding: Finding) -> bool:
-        return finding.key not in self.findings and len(self.findings) < MAX_FINDINGS
+        """A repeat in a loop is kept only if it has measured what the first could not."""
+        if known := self.findings.get(finding.key):
+            return known[0].gradient_error is None and finding.gradient_error is not None
+        if finding.between and any(f.key[:2] == finding.key for f, _ in self.findings.values()):
+            return False
+        return len(self.findings) < MAX_FINDINGS
+
+    def escaped(self, error: BaseException | None) -> None:
+        """Nothing caught this error, or the program is giving up because of it."""
+        self.unhandled += [str(each) for each in tracebacks.chain(error)]
 
     def history(self) -> History:
         """Of the last backward passes; if there was none, of the graph that was left."""

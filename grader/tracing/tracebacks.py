@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 from types import FrameType, TracebackType
 
@@ -13,15 +14,22 @@ def is_ours(file: str) -> bool:
     return file.startswith(_PACKAGE)
 
 
+def chain(error: BaseException | None) -> list[BaseException]:
+    """The error, and those that led to it or that it groups."""
+    found: dict[int, BaseException] = {}
+    pending = [error]
+    while pending:
+        if (error := pending.pop()) is not None and id(error) not in found:
+            found[id(error)] = error
+            pending += [error.__cause__, error.__context__]
+            pending += error.exceptions if isinstance(error, BaseExceptionGroup) else []
+    return list(found.values())
+
+
 def clean(error: BaseException | None) -> None:
     """Rewrite the traceback of `error`, and of the errors chained to it."""
-    pending, seen = [error], set()
-    while pending:
-        error = pending.pop()
-        if error is not None and id(error) not in seen:
-            seen.add(id(error))
-            error.__traceback__ = _without_ours(error.__traceback__)
-            pending += [error.__cause__, error.__context__]
+    for each in chain(error):
+        each.__traceback__ = _without_ours(each.__traceback__)
 
 
 def _without_ours(entry: TracebackType | None) -> TracebackType | None:
@@ -38,12 +46,23 @@ def _without_ours(entry: TracebackType | None) -> TracebackType | None:
     return kept[0] if kept else None
 
 
-def real_caller() -> FrameType | None:
-    """The frame that made the torch call which the recorder is passing on."""
+def reissue(warning: warnings.WarningMessage) -> bool:
+    """Warn again from the line that made the torch call, as Python shows one warning a line."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_name != "__torch_function__":
+    while frame and (frame.f_code.co_filename, frame.f_lineno) != (
+        warning.filename,
+        warning.lineno,
+    ):
         frame = frame.f_back
-    frame = frame and frame.f_back
-    if frame and frame.f_code.co_name == _HANDOVER:
-        frame = frame.f_back and frame.f_back.f_back
-    return frame
+    if frame:
+        frame.f_globals.pop("__warningregistry__", None)
+    while frame and (is_ours(frame.f_code.co_filename) or frame.f_code.co_name == _HANDOVER):
+        skip_caller = frame.f_code.co_name == _HANDOVER
+        frame = frame.f_back.f_back if skip_caller and frame.f_back else frame.f_back
+    if frame is None:
+        return False
+    scope, line = frame.f_globals, (frame.f_code.co_filename, frame.f_lineno)
+    registry = scope.setdefault("__warningregistry__", {})
+    module = scope.get("__name__", "<string>")
+    warnings.warn_explicit(warning.message, warning.category, *line, module, registry)
+    return True

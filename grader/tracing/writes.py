@@ -1,14 +1,17 @@
 """Log a write on the memory that it lands on."""
 
+from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from grader.tracing import calls, internals, names, places, records
-from grader.tracing.facts import SPELLED_OUT, Layout, Through, Variable, Write, WriteKind
+from grader.tracing import internals, names, places, records, regions
+from grader.tracing.facts import SPELLED_OUT, Through, Variable, Write, WriteKind, tick
 from grader.tracing.places import Place
 from grader.tracing.records import Memory
+from grader.tracing.snapshots import Snapshot
 
 
 class Target(NamedTuple):
@@ -18,26 +21,15 @@ class Target(NamedTuple):
     version: int
     memory: Memory | None
     alias: Through = Through.DIRECT
-    layout: Layout | None = None
-    fingerprint: int | None = None
-    """Taken only for an uncounted write, which is no write at all if it changes no value."""
+    snapshots: Sequence[Snapshot] = ()
+    """Of what backward needs from its memory."""
 
 
-def prepare(tensor: Tensor, kind: WriteKind | None, alias: Through) -> Target | None:
+def memory_to_log(tensor: Tensor) -> Memory | None:
     """None if no graph has an interest in this tensor, as with an optimizer's own state."""
     # Writes inside the graph are all kept: a later refusal of a view may be about them.
     in_graph = tensor.requires_grad and torch.is_grad_enabled()
-    memory = records.memory_of(tensor) if in_graph else records.known_memory(tensor)
-    if memory is None and alias is Through.DIRECT and internals.is_leaf(tensor):
-        return None
-    layout = before = None
-    if memory:
-        memory.guard()
-        if memory.guarded:
-            layout = records.layout_of(tensor)
-            if kind in calls.UNCOUNTED or alias is Through.DATA:
-                before = records.fingerprint(tensor)
-    return Target(tensor, internals.version(tensor), memory, alias, layout, before)
+    return records.memory_of(tensor) if in_graph else records.known_memory(tensor)
 
 
 def through(target: Target) -> Through:
@@ -45,22 +37,29 @@ def through(target: Target) -> Through:
     return Through.NO_GRAD if unrecorded and target.alias is Through.DIRECT else target.alias
 
 
-def log(target: Target, time: int, place: Place | None, kind: WriteKind, way: Through) -> None:
+def log(target: Target, place: Place | None, kind: WriteKind, way: Through) -> None:
     tensor, memory = target.tensor, target.memory
     if memory is None:
         return
     if kind is WriteKind.REBIND:  # Later writes will land on the tensor's new storage.
         records.memory_of(tensor, default=memory)
     version = internals.version(tensor)
-    counted = way is not Through.DATA and version != target.version
-    if (
-        not counted
-        and target.fingerprint is not None
-        and target.fingerprint == records.fingerprint(tensor)
-    ):
-        return
-    held_as = variables_on(memory) if memory.guarded and kind in SPELLED_OUT else ()
-    memory.log(Write(time, place, kind, way, version if counted else None, target.layout, held_as))
+    counted = version if way is not Through.DATA and version != target.version else None
+    layout = None
+    held_as: tuple[Variable, ...] = ()
+    if target.snapshots:
+        layout = next(map(regions.layout_of, internals.parts(tensor)), None)
+        if kind in SPELLED_OUT:  # A loop's names are the same each time, and slow to find.
+            last = memory.latest.get(place)
+            held_as = last.variables if last and last.variables else variables_on(memory)
+    by_layer = kind is WriteKind.INPLACE_FLAG and bool(target.snapshots) and _is_inplace_layer()
+    facts = counted, layout, held_as, None, tensor.requires_grad, by_layer
+    memory.log(Write(tick(), place, kind, way, *facts))
+
+
+def _is_inplace_layer() -> bool:
+    calls = (frame for frame in places.stack() if frame.f_code is internals.MODULE_CALL)
+    return any(getattr(frame.f_locals["self"], "inplace", False) for frame in islice(calls, 1))
 
 
 def variables_on(memory: Memory) -> tuple[Variable, ...]:

@@ -1,0 +1,93 @@
+"""Commands that run somebody's own script."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from grader.errors import UnusableInput
+
+
+def _script_command(function: Callable[..., int]) -> click.Command:
+    decorators: list[Callable[[Any], Any]] = [
+        click.argument("args", nargs=-1, type=click.UNPROCESSED),
+        click.argument("script"),
+        click.option("--json", "json_out", metavar="OUT", help="Write the result as JSON."),
+    ]
+    for decorator in decorators:
+        function = decorator(function)
+    return click.command(context_settings={"allow_interspersed_args": False})(function)
+
+
+@_script_command
+@click.option(
+    "--graph",
+    "graph_out",
+    metavar="OUT",
+    help="Write the graph: .svg, .png, .pdf, .html, .dot or .txt.",
+)
+@click.option(
+    "--passes", type=click.IntRange(1), metavar="N", help="Stop the script after N backward passes."
+)
+@click.option("--fail-fast", is_flag=True, help="Stop the script at the first finding.")
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as in python -m.")
+def explain(
+    json_out: str | None,
+    graph_out: str | None,
+    passes: int | None,
+    fail_fast: bool,
+    is_module: bool,
+    script: str,
+    args: tuple[str, ...],
+) -> int:
+    """Run a script as python would, and explain its autograd faults.
+
+    In OUT, {rank} stands for the process's rank under torchrun.
+    """
+    from grader.drawing.graph import Graph
+    from grader.jobs.job import Job
+    from grader.jobs.output import Output
+    from grader.jobs.ranks import Limits
+
+    _require(script, is_module)
+    json_path, graph_path = _output(json_out), _output(graph_out)
+    if graph_path and graph_path.suffix.lower() not in Graph.formats:
+        raise UnusableInput(
+            f"Cannot draw to {graph_out}. End it with one of {', '.join(Graph.formats)}."
+        )
+    job = Job(Output(json_path, graph_path), Limits(passes, fail_fast))
+    return job.run(script, args, is_module)
+
+
+def _require(script: str, is_module: bool = False) -> None:
+    from grader.tracing.script import find_module
+
+    if not (find_module(script) if is_module else os.path.exists(script)):
+        raise UnusableInput(
+            f"There is no {'module' if is_module else 'script'} {script}. Check its name and "
+            "your folder."
+        )
+    if script.endswith(".ipynb"):
+        raise UnusableInput(
+            f"{script} is a notebook. In it, run `%load_ext grader`, then put %%explain atop "
+            "the cell."
+        )
+
+
+def _output(name: str | None) -> Path | None:
+    """Resolved now, as the script may change folder, and checked now, as it may run for hours."""
+    if name is None:
+        return None
+    path = Path(name.replace("{rank}", os.environ.get("RANK", "0"))).resolve()
+    if path.is_dir() or not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        raise UnusableInput(f"Cannot write {name}. Name a file in a folder that exists.")
+    if path.suffix in (".py", ".ipynb"):
+        raise UnusableInput(
+            f"{name} would be overwritten. Put the output's name before the script's."
+        )
+    return path
+
+
+COMMANDS = (explain,)

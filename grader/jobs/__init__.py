@@ -1,0 +1,1 @@
+"""Trace a whole training job: its processes, its signals and its report."""

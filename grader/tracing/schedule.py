@@ -1,0 +1,52 @@
+"""Which saves get a snapshot at once, so that a change is found whoever makes it."""
+
+from grader.tracing import snapshots
+from grader.tracing.places import Place
+
+FIRST_PASSES = 3
+"""A line is watched in the first passes in which it runs."""
+EVERY = 100
+"""After that, all lines are watched in one pass of so many."""
+_RETRIES = 3
+
+
+class Schedule:
+    def __init__(self, is_on: bool = True) -> None:
+        self.is_on = is_on
+        self.has_watched = False
+        """Whether any save has been watched since the last backward pass."""
+        self.harmless: set[object] = set()
+        """Writes to what a checkpoint reads that were measured, and changed no gradient."""
+        self._pass = 0
+        self._all_until = -1
+        self._lines: dict[Place | None, tuple[int, int]] = {}
+        """The last pass in which the line ran, and in how many it has."""
+        self._suspects: dict[Place | None, int] = {}
+
+    def watches(self, place: Place | None) -> bool:
+        last, count = self._lines.get(place, (-1, 0))
+        if last != self._pass and count <= FIRST_PASSES:
+            self._lines[place] = _, count = self._pass, count + 1
+        due = count <= FIRST_PASSES or self._pass <= self._all_until or self._pass % EVERY == 0
+        self.has_watched |= due and self.is_on
+        return due and self.is_on
+
+    def cap(self, place: Place | None) -> int:
+        """The cap on copies that applies to a watched save."""
+        if self.is_suspect(place):
+            return snapshots.MAX_BYTES
+        is_new = self._lines.get(place, (0, 0))[1] <= FIRST_PASSES
+        return snapshots.ROUTINE_BYTES if is_new or self._pass <= self._all_until else 0
+
+    def is_suspect(self, place: Place | None) -> bool:
+        return self._pass <= self._all_until and place in self._suspects
+
+    def suspect(self, place: Place | None) -> None:
+        """Something that this line saved has changed, and the next passes may tell more."""
+        tries = self._suspects.get(place, 0)
+        if tries < _RETRIES:
+            self._suspects[place], self._all_until = tries + 1, self._pass + FIRST_PASSES
+
+    def next_pass(self) -> None:
+        self._pass += 1
+        self.has_watched = False

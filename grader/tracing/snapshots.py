@@ -1,0 +1,204 @@
+"""The values of a saved tensor as they were, and the writes that were seen to change them."""
+
+import weakref
+import zlib
+from collections.abc import Sequence
+from types import CodeType
+
+from torch import Tensor, UntypedStorage
+
+from grader.tracing import internals, places, regions
+from grader.tracing.facts import Layout, Through, Write, WriteKind, tick
+from grader.tracing.places import Place
+from grader.tracing.records import Memory, SavedTensor
+
+ROUTINE_BYTES = 32 * 2**20
+"""The cap on copies that are made only in case something writes."""
+MAX_BYTES = 256 * 2**20
+"""The cap on all copies. Past its cap, a snapshot is a checksum, and harm is not measured."""
+_LOOK_BYTES = 256 * 2**20
+"""How much reading one snapshot may cost before its writes are no longer told apart."""
+_AROUND_A_WRITE = 8
+
+
+class Point:
+    """One run of one line, or of one call. Two looks at one point put a write on that point."""
+
+    __slots__ = ("called", "code", "line", "located")
+
+    def __init__(self, located: Place | None, code: CodeType | None = None, line: int = 0) -> None:
+        self.located, self.code, self.line = located, code, line
+        self.called: list[CodeType] = []
+        """The first library functions that the line ran."""
+
+    def place(self) -> Place | None:
+        if self.code is None:
+            return self.located
+        source = places.place_at(self.code.co_filename, self.line, "").source
+        op = next((each.co_name for each in self.called if f"{each.co_name}(" in source), "")
+        return places.on_line(self.code, self.line, op)
+
+    def is_collective(self) -> bool:
+        inside = self.located and self.located.inside
+        files = [inside.file] if inside else [each.co_filename for each in self.called]
+        return any(each.endswith("distributed_c10d.py") for each in files)
+
+
+class Snapshot:
+    copied = 0
+    """The bytes that all snapshots hold."""
+    _copy: bytes | None = None
+
+    def __init__(
+        self, storage: UntypedStorage, layout: Layout, memory: Memory, now: Point, cap: int
+    ) -> None:
+        self.storage, self.layout, self.memory = weakref.ref(storage), layout, memory
+        self.extent, self.on_host = regions.extent(layout), storage.device.type == "cpu"
+        self.is_changed = False
+        self.changes: list[Write] = []
+        """The writes that changed these elements, since they last had their first values."""
+        self._read = self._sampled = (tick(), now)
+        self._sample = regions.sample(storage, self.extent) if self.on_host else None
+        self._checksum: int | None = None
+        self._latest: int | None = None
+        self._looks = max(16, _LOOK_BYTES // max(self.extent.size, 1))
+        data = regions.read(storage, layout) or b""
+        if Snapshot.copied + len(data) <= cap:
+            self._copy = bytes(data)
+            Snapshot.copied += len(data)
+        else:
+            self._checksum = zlib.crc32(data)
+
+    def __del__(self) -> None:
+        if self._copy:
+            type(self).copied -= len(self._copy)
+
+    @property
+    def has_copy(self) -> bool:
+        return self._copy is not None
+
+    def values(self) -> Tensor:
+        """Call it in `plain_tensors`."""
+        return regions.as_tensor(self._copy or b"", self.layout)
+
+    def differs_from(self, storage: UntypedStorage, layout: Layout) -> bool:
+        """Compare with another tensor, which backward reads in the place of this one."""
+        if (layout[0], layout[3]) != (self.layout[0], self.layout[3]):
+            return True
+        if layout[1] != self.layout[1] and regions.is_readable(storage, regions.extent(layout)):
+            # The same values can lie in another order.
+            alike = (*self.layout[:2], 0, layout[3])
+            with internals.plain_tensors():
+                values = regions.view(storage, layout)
+                storage, layout = UntypedStorage(regions.extent(alike).end), alike
+                regions.write(storage, layout, values)
+        data = regions.read(storage, layout)
+        return data is not None and not self._matches(data)
+
+    def _matches(self, data: regions.Bytes) -> bool:
+        # startswith() compares without a copy, and == does not.
+        return self._copy.startswith(data) if self._copy else zlib.crc32(data) == self._checksum
+
+    def keep_copy(self) -> None:
+        """Trade the checksum for a copy, if the values are still the first ones."""
+        storage, fits = self.storage(), Snapshot.copied + self.extent.size <= MAX_BYTES
+        if storage is not None and fits and not self.has_copy and not self.is_changed:
+            data = regions.read(storage, self.layout)
+            if data is not None and self._matches(data):
+                self._copy = bytes(data)
+                Snapshot.copied += len(data)
+
+    def look(
+        self, now: Point, *, quickly: bool = False, must: bool = False, then: Point | None = None
+    ) -> None:
+        """Put any change since the last look down to a write. A quick look reads a sample.
+
+        At the end of a line, `then` is the line that begins.
+        """
+        storage = self.storage()
+        if storage is None or (quickly and not self.on_host) or (self._looks <= 0 and not must):
+            return
+        since, here = self._read, (tick(), then or now)
+        if self.on_host:
+            if (sample := regions.sample(storage, self.extent)) is None:
+                return
+            is_whole = self.extent.end - self.extent.start <= regions.SMALL_BYTES
+            before, self._sampled = self._sampled, here
+            if sample != self._sample:
+                since, self._sample = before, sample
+            elif is_whole or quickly:
+                self._read = here if is_whole else self._read
+                return
+        if (data := regions.read(storage, self.layout)) is None:
+            return
+        self._read, self._looks = here, self._looks - 1
+        latest = None if self._matches(data) else zlib.crc32(data)
+        if latest is None:
+            self.changes = []
+        elif latest != self._latest:
+            known = {write.place for write in self.changes}
+            self.changes += [each for each in self._blame(since, now) if each.place not in known]
+            self._read = self._sampled = (tick(), then or now)
+        self._latest, self.is_changed = latest, latest is not None
+
+    def look_after(self, call: Point) -> None:
+        """After a call that declared no write, and that began with a look."""
+        self._read = self._sampled = (self._read[0], call)
+        self.look(call)
+
+    def _blame(self, since: tuple[int, Point], now: Point) -> list[Write]:
+        logged = self.memory.writes_after(since[0])
+        if near := [w for w in logged if not w.layout or regions.overlap(w.layout, self.layout)]:
+            return near
+        if logged and self.memory.has_forgotten(since[0]):
+            return logged
+        collective = WriteKind.COLLECTIVE if now.is_collective() else None
+        kind = collective or self.memory.exposure or WriteKind.UNDECLARED
+        place, start = now.place(), None if since[1] is now else since[1].place()
+        write = Write(tick(), place, kind, Through.DIRECT, None, self.layout, since=start)
+        self.memory.log(write)
+        return [write]
+
+
+def take(saved: SavedTensor, now: Point, cap: int) -> Snapshot | None:
+    """A weight that is saved a thousand times, unchanged, has one snapshot."""
+    storage, memory, layout = saved.storage() if saved.storage else None, saved.memory, saved.layout
+    if storage is None or memory is None or layout is None:
+        return None
+    if not regions.is_readable(storage, regions.extent(layout)):
+        return None
+    for last in _alive(memory.snapshots[-2:]):
+        is_same = last.layout == layout and last.storage() is storage and not last.is_changed
+        if is_same and (last.has_copy or cap <= ROUTINE_BYTES):
+            last.look(now, must=True)
+            if not last.is_changed:
+                saved.snapshot = last
+                return last
+    saved.snapshot = snapshot = Snapshot(storage, layout, memory, now, cap)
+    memory.snapshots = refs = memory.snapshots if isinstance(memory.snapshots, list) else []
+    while refs and refs[-1]() is None:
+        refs.pop()
+    if len(refs) & (len(refs) - 1) == 0:  # At each power of two, so that the cost stays linear.
+        refs[:] = [ref for ref in refs if ref()]
+    refs.append(weakref.ref(snapshot))
+    return snapshot
+
+
+def guard(memory: Memory, now: Point) -> list[SavedTensor]:
+    """Take the snapshots that backward may need, as the memory may be about to change.
+
+    A healthy program seldom writes to such memory, so it seldom pays for one.
+    """
+    fresh, memory.fresh = memory.fresh, ()
+    waiting = (saved for ref in fresh if (saved := ref()) and saved.is_needed)
+    return [saved for saved in waiting if saved.snapshot is None and take(saved, now, MAX_BYTES)]
+
+
+def near_ends(memory: Memory) -> list[Snapshot]:
+    """The oldest and the newest. A loop may have saved each of a buffer's thousand rows."""
+    refs, half = memory.snapshots, _AROUND_A_WRITE // 2
+    return _alive(refs if len(refs) <= _AROUND_A_WRITE else (*refs[:half], *refs[-half:]))
+
+
+def _alive(refs: "Sequence[weakref.ref[Snapshot]]") -> list[Snapshot]:
+    return [snapshot for ref in refs if (snapshot := ref())]
