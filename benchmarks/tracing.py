@@ -1,28 +1,26 @@
-"""What tracing costs, beside anomaly mode, as ratios within one run.
+"""What tracing costs, as ratios within one run.
 
 python benchmarks/tracing.py [time] [memory] [scale]
 """
 
-import resource
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
+from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 import grader
+from grader.tracing.schedule import FIRST_PASSES
 
 Step = Callable[[], None]
-MODES: dict[str, Callable[[], AbstractContextManager[object]]] = {
-    "untraced": nullcontext,
-    "anomaly": lambda: torch.autograd.set_detect_anomaly(True),
-    "traced": grader.trace,
-}
+ROUNDS = 21
 
 
 def training_step(
@@ -64,6 +62,19 @@ def transformer(batch: int) -> Step:
     return training_step(model, torch.randint(100, (batch, 32)), 10, adam=True)
 
 
+def plain_python() -> Step:
+    weight, batch = torch.ones(3072, requires_grad=True), np.ones((256, 3072), np.float32)
+
+    def step() -> None:
+        loss = (torch.from_numpy(batch) @ weight).sum()
+        total = 0
+        for number in range(100_000):
+            total += number
+        loss.backward()
+
+    return step
+
+
 MODELS: dict[str, tuple[Callable[[], Step], int]] = {
     "tiny MLP, SGD": (mlp, 100),
     "tiny MLP, Adam": (lambda: mlp(adam=True), 100),
@@ -72,78 +83,92 @@ MODELS: dict[str, tuple[Callable[[], Step], int]] = {
     "CNN, batch 16 from NumPy": (lambda: cnn(16, numpy=True), 6),
     "transformer, batch 16": (lambda: transformer(16), 5),
     "transformer, batch 64": (lambda: transformer(64), 3),
+    "plain Python while a NumPy batch is saved": (plain_python, 10),
 }
 
 
+def timed(step: Step, steps: int = 1) -> float:
+    start = time.process_time()
+    for _ in range(steps):
+        step()
+    return (time.process_time() - start) / steps
+
+
 def times() -> None:
+    """Each round opens a new trace. Rounds are interleaved, as a machine's speed drifts."""
     for name, (make, steps) in MODELS.items():
-        step = make()
-        taken: dict[str, list[float]] = {mode: [] for mode in MODES}
-        for _ in range(31):  # Interleaved, so that a drifting machine slows each mode alike.
-            for mode, context in MODES.items():
-                with context():
-                    step()
-                    start = time.process_time()
-                    for _ in range(steps):
-                        step()
-                    taken[mode].append((time.process_time() - start) / steps)
-        base = taken.pop("untraced")
-        ratios = {
-            mode: statistics.median(map(float.__truediv__, each, base))
-            for mode, each in taken.items()
-        }
-        shown = ", ".join(f"{mode} {ratio:.2f}x" for mode, ratio in ratios.items())
-        print(f"{name}: untraced {1000 * statistics.median(base):.2f} ms, {shown}")
+        step, rounds = make(), []
+        for _ in range(ROUNDS):
+            plain = timed(step, steps)
+            with grader.trace():
+                first = timed(step, FIRST_PASSES)
+                rounds.append((plain, first / plain, timed(step, steps) / plain))
+        plain, first, later = map(statistics.median, zip(*rounds, strict=True))
+        print(
+            f"{name}: untraced {1000 * plain:.2f} ms, first passes {first:.2f}x, later {later:.2f}x"
+        )
 
 
-def peak(model: str, mode: str, steps: int) -> int:
-    """In a process of its own, since a peak never comes down."""
-    return int(
-        subprocess.check_output([sys.executable, __file__, "--peak", model, mode, str(steps)])
-    )
+def peaks(model: str, is_traced: bool, *stages: int) -> list[int]:
+    """The peak resident memory during each stage of so many steps, in a process of its own."""
+    command = [sys.executable, __file__, "--peaks", model, str(int(is_traced)), *map(str, stages)]
+    return list(map(int, subprocess.check_output(command).split()))
+
+
+def print_peaks(model: str, is_traced: str, *stages: str) -> None:
+    """Only Linux can reset a process's peak."""
+    step, status = MODELS[model][0](), Path("/proc/self/status")
+    with grader.trace() if int(is_traced) else nullcontext():
+        for steps in stages:
+            Path("/proc/self/clear_refs").write_bytes(b"5")
+            timed(step, int(steps))
+            print(int(status.read_bytes().partition(b"VmHWM:")[2].split()[0]))
 
 
 def memory() -> None:
     for model in ("CNN, batch 64", "transformer, batch 64"):
-        print(
-            f"{model}: peak memory "
-            f"{peak(model, 'traced', 30) / peak(model, 'untraced', 30):.3f}x untraced"
-        )
-    short, long = (peak("tiny MLP, Adam", "traced", steps) for steps in (1000, 10_000))
-    print(f"tiny MLP: peak memory at 10,000 steps is {long / short:.4f}x that at 1,000")
+        traced, plain = (peaks(model, each, FIRST_PASSES, 1, 30) for each in (True, False))
+        first, later = traced[0] / plain[0], traced[2] / plain[2]
+        print(f"{model}: peak memory in the first passes {first:.2f}x, later {later:.2f}x")
+    short, long = peaks("tiny MLP, Adam", True, 1000, 9000)
+    print(f"tiny MLP: peak memory by 10,000 steps is {long / short:.3f}x that by 1,000")
+
+
+def deep_graph(nodes: int) -> None:
+    y = torch.ones(4, requires_grad=True)
+    for _ in range(nodes // 2):
+        y = (y * 0.99).tanh()
+    y.sum().backward()
+
+
+def many_writes(writes: int) -> None:
+    weight, bank = torch.ones(4, requires_grad=True), torch.zeros(writes, 4)
+    losses = []
+    for row in range(writes):
+        bank.data[row] = row
+        losses.append(weight @ bank[row])
+    torch.stack(losses).sum().backward()
 
 
 def scale() -> None:
-    def program() -> None:
-        y = torch.ones(4, requires_grad=True).exp()
-        first = y
-        for _ in range(15_000):
-            y = (y * 0.99).tanh()
-        first += 1
-        y.sum().backward()
+    def each(program: Callable[[int], None], size: int) -> float:
+        with grader.trace():
+            return timed(lambda: program(size)) / size
 
-    start = time.perf_counter()
-    try:
-        with grader.trace() as trace:
-            program()
-    except RuntimeError:
-        explained = time.perf_counter()
-        trace.graph()._repr_html_()
-        trace.timeline()._repr_html_()
+    for name, program, small, large in (
+        ("node", deep_graph, 3000, 300_000),
+        ("write", many_writes, 1000, 10_000),
+    ):
+        base = statistics.median(each(program, small) for _ in range(5))
         print(
-            f"30,000 nodes: explained in {explained - start:.1f} s, drawn in "
-            f"{time.perf_counter() - explained:.1f} s"
+            f"time for each {name}: at {large:,}, {each(program, large) / base:.2f}x that at {small:,}"
         )
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    if sys.argv[1:2] == ["--peak"]:
-        run = MODELS[sys.argv[2]][0]()
-        with MODES[sys.argv[3]]():
-            for _ in range(int(sys.argv[4])):
-                run()
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    if sys.argv[1:2] == ["--peaks"]:
+        print_peaks(*sys.argv[2:])
     else:
         for part in sys.argv[1:] or ["time", "memory", "scale"]:
             {"time": times, "memory": memory, "scale": scale}[part]()

@@ -4,14 +4,11 @@ pytest loads this module in every run, so it imports nothing heavy until the fla
 """
 
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
-if TYPE_CHECKING:
-    pass
-
-_TRACE: "pytest.StashKey[Session]" = pytest.StashKey()
+_TRACE = pytest.StashKey[Any]()
 Hook = Generator[None, Any, None]
 
 

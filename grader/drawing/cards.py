@@ -144,7 +144,7 @@ def _html(blocks: Sequence[Block]) -> str:
 
 
 def lines_of(explanation: Explanation) -> list[Block]:
-    innocent = ("saved", "view", "used", "still intact")
+    innocent = ("saved", "view", "used", "shared", "still intact")
     return [
         Line(name, place, name not in innocent, explanation.callers(place))
         for name, place in explanation.lines

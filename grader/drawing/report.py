@@ -73,7 +73,7 @@ def all_clear(summary: Summary, ending: Ending, graph: Sequence[Block] = ()) -> 
     handled = [blind_spots.handled_errors(summary)] if summary.handled else []
     notes: list[Block] = list(map(Text, missed + handled))
     if ending is Ending.FAILED and not notes:
-        return Card("note", "Tracing found no in-place write or freed graph behind that error.")
+        return Card("note", "As far as tracing saw, that error is not about an in-place write.")
     if not summary.checked.passes:
         return Card("note", "No backward pass ran, so nothing was checked.", [*notes, *graph])
     checked = Text(blind_spots.what_was_checked(summary.checked), "Checked")

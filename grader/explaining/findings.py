@@ -22,6 +22,18 @@ _UNCHECKED = {
         "A checkpoint runs its forward pass again in backward, with the tensors as they are then."
     ),
 }
+_COMPILED = (
+    "This line writes to an argument of a compiled function, and the compiled backward needs it.",
+    (
+        (
+            "Why",
+            "The compiler may save an argument where eager code saves a copy of it. The traced "
+            "run was eager, and passed. The same calls raised the in-place error when tracing "
+            "gave them to the compiler's autograd.",
+        ),
+    ),
+    (("Fix", "Inside the compiled function, compute a new tensor and return it."),),
+)
 _UNSEEN_WRITE = (
     "Tracing did not see the write. It cannot see one that is made before it began, in "
     "C++ code, or on a thread that was already running."
@@ -58,10 +70,13 @@ def explain(finding: Finding) -> Explanation:
         return _refused(finding, refusals.WORDS[finding.refusal])
     if finding.kind is Kind.FREED:
         return _freed(finding)
+    if finding.is_compiled:
+        return Explanation(_COMPILED[0], _lines(finding, "saved"), *_COMPILED[1:])
     if finding.tensor and (special := _not_a_saved_tensor(finding, finding.tensor)):
         title, why, fix = special
         causes = (*_harm(finding), ("Why", why))
-        return Explanation(title, _lines(finding, "used"), causes, (("Fix", fix),))
+        first = "shared" if finding.tensor.held_by is HeldBy.GRADIENT else "used"
+        return Explanation(title, _lines(finding, first), causes, (("Fix", fix),))
     if finding.tensor:
         return _overwritten(finding, finding.tensor)
     title = "A saved tensor was overwritten, and tracing could not see which."

@@ -17,11 +17,12 @@ def check(
     """If the call used a copy that is older than a write, measure what a new one would give."""
     weights = {records.memory_of(t): t for t in call.inputs if t.requires_grad and t.is_leaf}
     last, error = max(made, key=lambda op: op.number), None
-    for cast in (parent for op in made for parent in op.inputs):
-        leaf = cast.inputs[0].leaf if cast.name == "ToCopyBackward0" and cast.inputs else None
-        if leaf is None or (memory := leaf[0]) not in weights:
+    casts = (each for op in made for each in op.inputs if each.name == "ToCopyBackward0")
+    leaves = [(cast, *cast.inputs[0].leaf) for cast in casts if cast.inputs and cast.inputs[0].leaf]
+    for cast, memory, _ in sorted(leaves, key=lambda each: -len(each[2])):  # Weight before bias.
+        if memory not in weights:
             continue
-        if cast.number >= call.first_node and cast in made:
+        if cast in made:
             memory.cast_at = tick()
         elif (
             memory.cast_at and not call.written and (writes := memory.writes_after(memory.cast_at))

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 from torch import Tensor
-from torch.autograd.graph import get_gradient_edge
 
 from grader.tracing import findings, harm, internals, names, nodes, places, readings, reads, records
 from grader.tracing.facts import (
@@ -59,6 +58,7 @@ class BackwardCheck:
         )
         self.nested: list[BackwardCheck] = []
         """Passes of reentrant checkpoints, whose harm is known only when this one ends."""
+        self.is_nested = False
         self._error = ""
         readings.name_leaves(ops)
         self._survey()
@@ -127,21 +127,28 @@ class BackwardCheck:
             self._captured(grads)
         elif self.has_hooks:
             self._not_finished()
+        if not self.is_nested or error:
+            self._measure(self)
         if not keep_graph:
             self._release(failed=error is not None)
         if internals.is_stale_error(text):
             self._report_stale(self._newest_first, text)
         elif internals.is_freed_error(text):
             self._report_freed(twice, text)
+        if not self.is_nested:
+            self._report_changes()
 
-    def report_changes(self, outer: "BackwardCheck | None" = None) -> None:
-        """The silent faults. A nested pass takes its measure of harm from the outer one."""
+    def _measure(self, top: "BackwardCheck") -> None:
+        """A nested pass takes its measure of harm from the outermost one."""
         for nested in self.nested:
-            nested.report_changes(outer or self)
-        suspects = self.hooks.suspects if self.has_hooks else {}
-        if suspects:
+            nested._measure(top)
+        if self.has_hooks and self.hooks.suspects:
             readings.name_storages()
-            self._judge(suspects, outer or self)
+            self._judge(self.hooks.suspects, top)
+
+    def _report_changes(self) -> None:
+        for nested in self.nested:
+            nested._report_changes()
         if self.faults:
             changed = {s for s, reading in self.faults.items() if reading.state is State.CHANGED}
             ops = self._newest_first
@@ -154,13 +161,16 @@ class BackwardCheck:
     def _captured(self, grads: Any) -> None:
         """With `inputs`, the engine hands over their gradients and does not run their nodes."""
         deltas = self.hooks.deltas
-        for position, end in enumerate(self._inputs if deltas.waiting else ()):
-            edge = get_gradient_edge(end) if isinstance(end, Tensor) else end
+        leaves = {id(getattr(self.graph[op], "variable", op)): op for op in deltas.waiting}
+        for position, end in enumerate(self._inputs if leaves else ()):
             actual = grads[position] if grads else getattr(end, "grad", None)
-            if (op := nodes.op_of(edge.node)) and actual is not None:
-                meant = deltas.meant(op, [actual] * len(internals.gradient_shapes(edge.node)))
+            node = _node_of(end)
+            op = leaves.get(id(end)) if node is None else nodes.op_of(node)
+            delta = deltas.waiting[op].get(end.output_nr) if op else None
+            if op and actual is not None and delta is not None:
                 leaf = op if op.leaf or not isinstance(end, Tensor) else nodes.leaf_op(end)
-                deltas.arrive_inside(op, leaf, meant[edge.output_nr], actual)
+                meant = (harm.widened(actual) + delta).to(actual.dtype)
+                deltas.arrive_inside(op, leaf, meant, actual)
         deltas.waiting.clear()
 
     def _not_finished(self) -> None:

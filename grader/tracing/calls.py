@@ -93,15 +93,20 @@ def tensors(values: Iterable[Any]) -> list[Tensor]:
     return found
 
 
+def mapped(kind: type, function: Callable[[Any], Any], value: Any) -> Any:
+    """Arguments, with `function` applied to each one of that kind."""
+    if isinstance(value, kind):
+        return function(value)
+    if type(value) is dict:
+        return {key: mapped(kind, function, each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(mapped(kind, function, each) for each in value)
+    return value
+
+
 def detached(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Make the call again, outside the graph."""
-
-    def cut(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(cut, value))
-        return value.detach() if isinstance(value, Tensor) else value
-
-    return func(*cut(args), **{key: cut(value) for key, value in kwargs.items()})
+    return func(*mapped(Tensor, Tensor.detach, args), **mapped(Tensor, Tensor.detach, kwargs))
 
 
 def is_foreign(func: object) -> bool:

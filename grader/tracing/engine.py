@@ -24,12 +24,14 @@ def run_backward(
     with recorder.own_work():
         optimizers.recover(recorder)
         recorder.catch_up()
+        recorder.end_tape()
         context = recorder.locate(call), recorder.traces, recorder.watch, recorder.own_work
         check = BackwardCheck(roots, given.get("inputs") or (), *context)
         if outer and op and internals.is_checkpoint_node(outer.graph[op]):
             outer.recomputed(op, roots)
             check.hooks.leaf_deltas, outer.hooks.nested = {}, check.hooks
             outer.nested.append(check)
+            check.is_nested = True
     if check is None:
         return run(roots, *args, **kwargs)
     thread, checks, grads, failure = recorder.thread, recorder.checks, None, None
@@ -52,8 +54,6 @@ def run_backward(
         thread.call = calling
         with recorder.own_work():
             check.finish(failure, grads, bool(given.get("keep_graph")))
-            if not outer or check not in outer.nested:
-                check.report_changes()
             if not outer:
                 for trace in recorder.traces:
                     trace.checked.passes += 1

@@ -42,6 +42,8 @@ SPELLED_OUT = frozenset(
     WriteKind[name] for name in ("OP", "INDEX", "INPLACE_FLAG", "OUT", "RESHAPE", "REBIND")
 )
 """The kinds in which the line itself asks for the write."""
+INFERRED = frozenset({WriteKind.NUMPY, WriteKind.RAW_POINTER, WriteKind.UNDECLARED})
+"""The kinds that are known only by the values that they changed."""
 
 
 class Through(StrEnum):

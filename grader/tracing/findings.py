@@ -69,6 +69,8 @@ class Finding:
     """The line that made the view which PyTorch refused to write to."""
     is_pending: bool = False
     """Backward has not run. This is what it would find."""
+    is_compiled: bool = False
+    """Only the compiled version of the code has this fault."""
     harm: Harm | None = None
     """Of a silent fault."""
     between: tuple[Place, Place] | None = None
@@ -83,6 +85,8 @@ class Finding:
     @property
     def cause(self) -> str:
         """One word for programs to test."""
+        if self.is_compiled:
+            return "compiled"
         if self.refusal or self.tensor is None:
             return str(self.refusal or ("freed" if self.kind is Kind.FREED else "unknown"))
         held_by, write = self.tensor.held_by, self.tensor.write

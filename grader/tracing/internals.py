@@ -375,6 +375,13 @@ def is_compiled_call(code: CodeType) -> bool:
 is_autocasting = torch._C._is_any_autocast_enabled
 
 
+def with_compiled_autograd(function: Any) -> Any:
+    """The part of torch.compile that decides what to save, without the slow parts around it."""
+    from functorch.compile import aot_function, min_cut_rematerialization_partition, nop
+
+    return aot_function(function, nop, partition_fn=min_cut_rematerialization_partition)
+
+
 def declared_writes(func: Any) -> tuple[tuple[int, str], ...] | None:
     """The position and name of each argument that an operator's schema says it writes to."""
     if not isinstance(func, torch._ops.OpOverload):

@@ -9,7 +9,8 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -18,6 +19,7 @@ from torch import Tensor
 
 from grader.tracing import internals, places
 from grader.tracing.places import Owner, Place
+from grader.tracing.schedule import FIRST_PASSES
 from grader.tracing.snapshots import Point, Snapshot
 
 RECENT = 32
@@ -65,6 +67,8 @@ class LineWatch:
         self._has_suspect = False
         self._thread = _PerThread()
         self._tracer = self._on_call
+        self._points: dict[int, Point | None] = {}
+        self._passes = 0
 
     def add(self, snapshot: Snapshot, is_suspect: bool = False) -> None:
         if snapshot.on_host:
@@ -85,6 +89,17 @@ class LineWatch:
                 frame.f_trace = self._on_line
             self._look(self._begin(frames[0]))
 
+    @contextmanager
+    def in_new_thread(self) -> Iterator[None]:
+        """Only a thread can start to follow its own lines, so it does in the first passes."""
+        if sys.gettrace() is None and (self.is_on or self._passes < FIRST_PASSES):
+            self._thread.idle_lines = 0
+            sys.settrace(self._tracer)
+        try:
+            yield
+        finally:
+            self._points.pop(threading.get_ident(), None)
+
     def suspend(self) -> None:
         """Python is slow while it is traced, so the tracer's own work is not."""
         if (tracer := sys.gettrace()) is self._tracer:
@@ -102,6 +117,7 @@ class LineWatch:
 
     def next_pass(self) -> None:
         self._visits.clear()
+        self._passes += 1
         self._has_suspect = False
         if self.is_on and not self._watched():
             self.stop()
@@ -113,12 +129,17 @@ class LineWatch:
         self._pause()
 
     def _pause(self) -> None:
-        self._thread.point = None
+        self._end()
         if sys.gettrace() is self._tracer:
             sys.settrace(None)
         for frame in places.user_frames():
             if frame.f_trace == self._on_line:
                 frame.f_trace = None
+
+    def _end(self) -> None:
+        self._thread.point = None
+        if threading.get_ident() in self._points:
+            self._points[threading.get_ident()] = None
 
     def _watched(self) -> list[Snapshot]:
         refs = (*reversed(self._exposed.copy()), *reversed(self._recent.copy()))
@@ -140,6 +161,8 @@ class LineWatch:
         idle = thread.idle[key] = thread.idle.get(key, 0) + 1
         thread.is_due = self._has_suspect or (thread.visits <= VISITS and idle <= _IDLE_VISITS)
         thread.point = Point(None, frame.f_code, frame.f_lineno)
+        thread.point.threads = self._points
+        self._points[threading.get_ident()] = thread.point
         return thread.point
 
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
@@ -159,7 +182,7 @@ class LineWatch:
                 self._next_line(frame, event == "return")
         except Exception:  # The write, if there is one, will lie between two lines.
             self.stop()
-        return self._on_line if self.is_on else None
+        return self._on_line if sys.gettrace() is self._tracer else None
 
     def _next_line(self, frame: FrameType, has_returned: bool) -> None:
         thread = self._thread
@@ -167,14 +190,16 @@ class LineWatch:
         running: FrameType | None = frame
         while has_returned and running and (running is frame or running.f_trace is None):
             running = running.f_back
-        thread.point = begun = self._begin(running) if running else None
+        begun = self._begin(running) if running else None
         if ended and was_due:
             budget = THOROUGH_BYTES if visits <= _IDLE_VISITS else 0
             self._look(ended, begun, sys.maxsize if self._has_suspect else budget)
         elif begun and thread.is_due:
             self._look(begun)
+        if begun is None:
+            self._end()
         thread.called_torch = False
         thread.idle_lines += 1
         most = _SUSPECT_LINES if self._has_suspect else _IDLE_LINES
-        if not self.is_on or thread.idle_lines > most:
+        if thread.idle_lines > most or not (self.is_on or self._passes < FIRST_PASSES):
             self._pause()

@@ -149,11 +149,7 @@ class Mirror(TorchFunctionMode):
             self._count(each.numel() * each.element_size())
 
     def _mapped(self, value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return self._twin(value)
-        if isinstance(value, dict):
-            return {key: self._mapped(each) for key, each in value.items()}
-        return type(value)(map(self._mapped, value)) if type(value) in (list, tuple) else value
+        return calls.mapped(Tensor, self._twin, value)
 
     def _twin(self, tensor: Tensor) -> Tensor:
         if id(tensor) not in self._twins:

@@ -130,7 +130,8 @@ class NodeHooks:
     def _after(self, op: Op, outputs: Grads, grads: Grads) -> None:
         node = self._graph[op]
         self.finished.add(op)
-        if self._grads.pop(op, None) is not None:
+        if internals.is_custom(node):
+            self._grads.pop(op, None)
             self._after_custom(op, outputs)
         else:
             changes = reads.changes_in(op, node, self.now()) + self._changes.pop(op, [])

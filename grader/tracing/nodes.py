@@ -31,6 +31,7 @@ class Call:
     args: Sequence[Any] = ()
     packed: list[tuple[int, SavedTensor]] = field(default_factory=list)
     """What saved-tensor hooks were handed during the call, by node number."""
+    is_compiled: bool = False
     agent: str = ""
     """The torch function that made the call for the user, such as an optimizer's `step`."""
 

@@ -42,6 +42,7 @@ def wrappers() -> list[tuple[Any, str, Wrapper]]:
         (*internals.POP_HOOKS, saved_hooks.pop),
         (torch.optim.Optimizer, "zero_grad", _zero_grad),
         (Tensor, "set_", _as_torch_call),
+        (torch.UntypedStorage, "resize_", _resize_storage),
         *((layer, "__call__", _keep_fast_path) for layer in _FAST_PATHS),
         (threading.Thread, "_bootstrap_inner", _run_thread),
         (threading, "excepthook", _thread_failed),
@@ -171,6 +172,13 @@ def _as_torch_call(recorder: Recorder, func: Wrapper, *args: Any, **kwargs: Any)
     return func(*args, **kwargs)
 
 
+def _resize_storage(recorder: Recorder, resize: Wrapper, storage: Any, *args: Any) -> Any:
+    """FSDP frees a weight and fills it again. A snapshot taken in between would be of nothing."""
+    if memory := records.memory_on(storage):
+        memory.fresh = ()
+    return resize(storage, *args)
+
+
 def _unwatched(recorder: Recorder, func: Wrapper, *args: Any, **kwargs: Any) -> Any:
     with recording(recorder, on=False):
         return func(*args, **kwargs)
@@ -198,8 +206,7 @@ def _keep_fast_path(
 
 
 def _run_thread(recorder: Recorder, run: Wrapper, thread: threading.Thread) -> None:
-    with recording(recorder):
-        recorder.watch.lines.resume()
+    with recording(recorder), recorder.watch.lines.in_new_thread():
         run(thread)
 
 

@@ -58,6 +58,8 @@ class Owner(Enum):
 
 
 MAX_CALLERS = 8
+STEPS = ("step_", "_fused_step_")
+"""The ops that stand for a whole step of an optimizer."""
 _DEFINITION = re.compile(r"(?:async +def|def|class) +(\w+)")
 _GRADER = str(Path(__file__).parent.parent) + os.sep
 _TORCH = str(Path(torch.__file__).parent) + os.sep
@@ -200,6 +202,8 @@ def _origin(frames: list[FrameType], op: str, module: str) -> Origin:
     framework = [frame for frame in below if frame_owner(frame) is Owner.TORCH]
     library = [frame for frame in below if frame_owner(frame) in (Owner.LIBRARY, Owner.COURSE)]
     agent = next((f.f_code.co_name for f in framework[::-1] if f.f_code.co_name in _AGENTS), "")
+    if op in STEPS:  # The line beneath is only the one that called our hook.
+        framework = [] if own or library else framework
     lines = [(f.f_code.co_filename, f.f_lineno) for f in (*own[:1], *(library or framework)[:1])]
     if not lines:
         return Origin(None, agent, is_compiled)

@@ -17,8 +17,19 @@ from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
-from grader.tracing import autocast, calls, internals, nodes, places, records, refusals, writes
+from grader.tracing import (
+    autocast,
+    calls,
+    internals,
+    nodes,
+    places,
+    readings,
+    records,
+    refusals,
+    writes,
+)
 from grader.tracing.checkpoints import CheckpointRegion
+from grader.tracing.compiled import Tape
 from grader.tracing.cuts import Cuts
 from grader.tracing.facts import Through, WriteKind
 from grader.tracing.nodes import Call
@@ -47,6 +58,7 @@ class _PerThread(threading.local):
         """One for each open checkpoint; None for other saved-tensor hooks."""
         self.started: list[tuple[weakref.ref[internals.Node], str, Place | None]] = []
         """Nodes of custom Functions whose return may go unseen."""
+        self.tape: Tape | None = None
         self.step: tuple[Call, list[Target]] | None = None
         """An optimizer's update, during which the recorder is off this thread's stack."""
 
@@ -120,7 +132,23 @@ class Recorder(TorchFunctionMode):
             made = self.after(call, kind, targets, result, outputs)
             if made and internals.is_autocasting():
                 autocast.check(call, made, outputs, partial(calls.detached, func, args, kwargs))
+            if thread.tape or call.is_compiled:
+                self._tape(call, func, kwargs, outputs)
         return result
+
+    def _tape(self, call: Call, func: object, kwargs: object, outputs: Sequence[Tensor]) -> None:
+        self.locate(call)
+        if not call.is_compiled:
+            self.end_tape()
+        elif self.thread.tape or self.watch.schedule.is_new(call.place):
+            self.thread.tape = self.thread.tape or Tape()
+            self.thread.tape.note(call, func, kwargs, outputs)
+
+    def end_tape(self) -> None:
+        tape, self.thread.tape = self.thread.tape, None
+        if tape and tape.write and (finding := tape.fault()):
+            for trace in filter(lambda trace: trace.wants(finding), self.traces):
+                trace.add(finding, readings.look(trace.last_op), None)
 
     def before(
         self,
@@ -232,8 +260,8 @@ class Recorder(TorchFunctionMode):
 
     def locate(self, call: Call) -> Place | None:
         if call.place is None:
-            call.place, call.agent, is_compiled = places.locate(call.name)
-            if is_compiled:
+            call.place, call.agent, call.is_compiled = places.locate(call.name)
+            if call.is_compiled:
                 self.missed(BlindSpot.COMPILED)
             if self.checks:
                 call.place = self._within_backward(call.place)
@@ -287,9 +315,9 @@ class Recorder(TorchFunctionMode):
         made = nodes.adopt(roots, call)
         saves = [saved for op in made for saved in op.saved]
         self.watch.keep(saves, call.place, call.inputs)
-        if any(saved.memory is None and saved.shape and saved.is_needed for saved in saves):
-            self.missed(BlindSpot.UNREADABLE_TENSOR)
         if made := [op for op in made if op.place]:
+            if any(saved.memory is None for op in made for saved in op.saved):
+                self.missed(BlindSpot.UNREADABLE_TENSOR)
             last = max(made, key=lambda op: op.number) if len(made) > 1 else made[0]
             last.cuts = self.cuts.entering(call)
             for trace in self.traces:
@@ -302,7 +330,7 @@ class Recorder(TorchFunctionMode):
             self._will_write(memory)
             self.watch.exposed(memory, how, self.locate(call))
             if memory.snapshots and not memory.variable:  # The write will have no name to give.
-                memory.variable = next(iter(writes.variables_on(memory)), None)
+                memory.variable = writes.outermost_variable(memory)
         self.cuts.follow(call, result, outputs, self._is_users_own())
 
 

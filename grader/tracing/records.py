@@ -210,7 +210,11 @@ def _entry(
 
 
 def known_memory(tensor: Tensor) -> Memory | None:
-    entry = _memories.get(id(internals.storage(tensor)))
+    return memory_on(internals.storage(tensor))
+
+
+def memory_on(storage: torch.UntypedStorage | None) -> Memory | None:
+    entry = _memories.get(id(storage))
     return entry[0] if entry else None
 
 

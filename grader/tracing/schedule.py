@@ -31,6 +31,10 @@ class Schedule:
         self.has_watched |= due and self.is_on
         return due and self.is_on
 
+    def is_new(self, place: Place | None) -> bool:
+        """Whether this is the first pass in which the line has made a node."""
+        return self.is_on and self._lines.get(place) == (self._pass, 1)
+
     def cap(self, place: Place | None) -> int:
         """The cap on copies that applies to a watched save."""
         if self.is_suspect(place):

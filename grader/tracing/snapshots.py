@@ -1,8 +1,10 @@
 """The values of a saved tensor as they were, and the writes that were seen to change them."""
 
+import re
+import threading
 import weakref
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import CodeType
 
 from torch import Tensor, UntypedStorage
@@ -19,24 +21,39 @@ MAX_BYTES = 256 * 2**20
 _LOOK_BYTES = 256 * 2**20
 """How much reading one snapshot may cost before its writes are no longer told apart."""
 _AROUND_A_WRITE = 8
+_ASSIGNS = re.compile(r"\] *=[^=]|[-+*/]=|\bout=|copyto\(|\.fill\(")
 
 
 class Point:
     """One run of one line, or of one call. Two looks at one point put a write on that point."""
 
-    __slots__ = ("called", "code", "line", "located")
+    __slots__ = ("called", "code", "line", "located", "threads")
 
     def __init__(self, located: Place | None, code: CodeType | None = None, line: int = 0) -> None:
         self.located, self.code, self.line = located, code, line
+        self.threads: Mapping[int, Point | None] = {}
+        """The line that each thread with code of the user's is running."""
         self.called: list[CodeType] = []
         """The first library functions that the line ran."""
 
     def place(self) -> Place | None:
         if self.code is None:
             return self.located
-        source = places.place_at(self.code.co_filename, self.line, "").source
+        source = self.source(self.code)
         op = next((each.co_name for each in self.called if f"{each.co_name}(" in source), "")
         return places.on_line(self.code, self.line, op)
+
+    def writer(self) -> "Point | None":
+        """This line; or, while other threads run the user's code, the only one that assigns."""
+        own = threading.get_ident()
+        rivals = [point for thread, point in list(self.threads.items()) if thread != own]
+        if not rivals:
+            return self
+        found = [p for p in (self, *rivals) if p and p.code and _ASSIGNS.search(p.source(p.code))]
+        return found[0] if len(found) == 1 else None
+
+    def source(self, code: CodeType) -> str:
+        return places.place_at(code.co_filename, self.line, "").source
 
     def is_collective(self) -> bool:
         inside = self.located and self.located.inside
@@ -154,7 +171,9 @@ class Snapshot:
             return logged
         collective = WriteKind.COLLECTIVE if now.is_collective() else None
         kind = collective or self.memory.exposure or WriteKind.UNDECLARED
-        place, start = now.place(), None if since[1] is now else since[1].place()
+        writer = now.writer()
+        is_exact = writer is not None and (since[1] is now or len(now.threads) > 1)
+        place, start = (writer or now).place(), None if is_exact else since[1].place()
         write = Write(tick(), place, kind, Through.DIRECT, None, self.layout, since=start)
         self.memory.log(write)
         return [write]

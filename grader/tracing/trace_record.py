@@ -8,7 +8,7 @@ from enum import StrEnum, auto
 from multiprocessing.process import BaseProcess
 
 from grader.tracing import history, tracebacks
-from grader.tracing.facts import WriteKind, tick
+from grader.tracing.facts import INFERRED, WriteKind, tick
 from grader.tracing.findings import Finding
 from grader.tracing.history import Examination, History
 from grader.tracing.places import Place
@@ -78,7 +78,9 @@ class TraceRecord:
         """A repeat in a loop is kept only if it has measured what the first could not."""
         if known := self.findings.get(finding.key):
             return known[0].gradient_error is None and finding.gradient_error is not None
-        if finding.between and any(f.key[:2] == finding.key for f, _ in self.findings.values()):
+        # Once lines are no longer followed, the same unseen write gets a vaguer place.
+        same_save = [f for f, _ in self.findings.values() if f.key[:2] == finding.key[:2]]
+        if any(finding.between or (_is_inferred(finding, f) and f.writes) for f in same_save):
             return False
         return len(self.findings) < MAX_FINDINGS
 
@@ -90,3 +92,7 @@ class TraceRecord:
         """Of the last backward passes; if there was none, of the graph that was left."""
         moments = list(self.passes) or ([self.last_look] if self.last_look else [])
         return history.freeze(moments, self.closed_at or tick())
+
+
+def _is_inferred(*findings: Finding) -> bool:
+    return all(f.tensor and f.tensor.write and f.tensor.write.kind in INFERRED for f in findings)

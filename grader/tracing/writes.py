@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from types import FrameType
 from typing import NamedTuple
 
 import torch
@@ -62,11 +63,18 @@ def _is_inplace_layer() -> bool:
     return any(getattr(frame.f_locals["self"], "inplace", False) for frame in islice(calls, 1))
 
 
-def variables_on(memory: Memory) -> tuple[Variable, ...]:
-    frames = places.user_frames() or places.user_frames(places.Owner.COURSE)
+def variables_on(memory: Memory, frame: FrameType | None = None) -> tuple[Variable, ...]:
+    """By default, in the innermost frame."""
+    frames = [frame] if frame else places.user_frames() or places.user_frames(places.Owner.COURSE)
     scope = names.variables(frames[0]) if frames else {}
     return tuple(
         Variable(name, () if tensor.is_nested else tuple(tensor.shape))
         for name, tensor in names.tensors_in(scope)
         if records.known_memory(tensor) is memory
     )
+
+
+def outermost_variable(memory: Memory) -> Variable | None:
+    """A helper's name for its argument says less than its caller's."""
+    frames = reversed(places.user_frames() or places.user_frames(places.Owner.COURSE))
+    return next((each for frame in frames for each in variables_on(memory, frame)), None)
