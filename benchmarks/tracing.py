@@ -17,10 +17,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import grader
-from grader.tracing.schedule import FIRST_PASSES
+from grader.tracing.schedule import FIRST_PASSES, SHORT_RUN
 
 Step = Callable[[], None]
-ROUNDS = 21
+ROUNDS = 15
 
 
 def training_step(
@@ -102,6 +102,7 @@ def times() -> None:
             plain = timed(step, steps)
             with grader.trace():
                 first = timed(step, FIRST_PASSES)
+                timed(step, SHORT_RUN - FIRST_PASSES)
                 rounds.append((plain, first / plain, timed(step, steps) / plain))
         plain, first, later = map(statistics.median, zip(*rounds, strict=True))
         print(
@@ -127,7 +128,7 @@ def print_peaks(model: str, is_traced: str, *stages: str) -> None:
 
 def memory() -> None:
     for model in ("CNN, batch 64", "transformer, batch 64"):
-        traced, plain = (peaks(model, each, FIRST_PASSES, 1, 30) for each in (True, False))
+        traced, plain = (peaks(model, each, FIRST_PASSES, SHORT_RUN, 30) for each in (True, False))
         first, later = traced[0] / plain[0], traced[2] / plain[2]
         print(f"{model}: peak memory in the first passes {first:.2f}x, later {later:.2f}x")
     short, long = peaks("tiny MLP, Adam", True, 1000, 9000)
@@ -160,9 +161,8 @@ def scale() -> None:
         ("write", many_writes, 1000, 10_000),
     ):
         base = statistics.median(each(program, small) for _ in range(5))
-        print(
-            f"time for each {name}: at {large:,}, {each(program, large) / base:.2f}x that at {small:,}"
-        )
+        ratio = each(program, large) / base
+        print(f"time for each {name}: at {large:,}, {ratio:.2f}x that at {small:,}")
 
 
 if __name__ == "__main__":

@@ -46,17 +46,12 @@ def passes(checked: Checked) -> str:
 
 
 def what_was_checked(checked: Checked) -> str:
-    tensors, compared = (
-        count(checked.tensors, "saved tensor"),
-        min(checked.compared, checked.tensors),
-    )
-    if not checked.tensors:
-        return "Backward read no saved tensor."
-    if compared == checked.tensors:
-        return f"Backward read {tensors}, and tracing compared each with its values when saved."
+    compared = f"The values of {count(checked.tensors, 'saved tensor')}, as saved and as read"
+    if checked.watched_passes >= checked.passes:
+        return compared + "." if checked.tensors else "Backward read no saved tensor."
     return (
-        f"Backward read {tensors}. Tracing compared {compared:,} with their values when saved. "
-        "For the rest, it looked only for writes that a PyTorch call declares."
+        f"{compared}, in {checked.watched_passes:,} of the passes. In the others, only the writes "
+        "that a PyTorch call declares, and memory shared with NumPy."
     )
 
 

@@ -41,7 +41,7 @@ class BackwardCheck:
         own_work: OwnWork,
     ) -> None:
         self.traces, self._inputs, self._watch, self._own_work = traces, inputs, watch, own_work
-        self._starts = [node for node in map(_node_of, roots) if node is not None]
+        self._starts = [node for node in map(node_of, roots) if node is not None]
         nodes.adopt(self._starts, None)
         self.call = BackwardCall(tick(), place)
         root_ops = tuple(op for op in map(nodes.op_of, self._starts) if op)
@@ -68,11 +68,13 @@ class BackwardCheck:
         saves = [saved for op in self.runs for saved in op.saved]
         compared = sum(saved.snapshot is not None for saved in saves)
         self.faults |= {saved: saved.fault for saved in saves if saved.fault}
-        unseen = [op for op in self.runs if op.place is None and op.saved]
+        is_watched = self._watch.schedule.has_watched or 0 < compared == len(saves)
+        unseen = [op for op in self.runs if op.place is None and op.saved and not op.freed_by]
         for trace in self.traces:
-            trace.checked.tensors += len(saves)
-            trace.checked.compared += compared
-            trace.passes.extend([self.moment] if self.moment.roots else [])
+            trace.checked.tensors += compared
+            trace.checked.watched_passes += is_watched and not internals.current_node()
+            if self.moment.roots:
+                trace.add_pass(self.moment)
             trace.blind_spots |= {BlindSpot.UNTRACED_NODES: ""} if unseen else {}
         if self._watch.schedule.has_watched:
             for op in self.runs:
@@ -164,7 +166,7 @@ class BackwardCheck:
         leaves = {id(getattr(self.graph[op], "variable", op)): op for op in deltas.waiting}
         for position, end in enumerate(self._inputs if leaves else ()):
             actual = grads[position] if grads else getattr(end, "grad", None)
-            node = _node_of(end)
+            node = node_of(end)
             op = leaves.get(id(end)) if node is None else nodes.op_of(node)
             delta = deltas.waiting[op].get(end.output_nr) if op else None
             if op and actual is not None and delta is not None:
@@ -304,7 +306,7 @@ def _is_freed(node: Node) -> bool:
     return any(slot.state == "freed" for slot in internals.slots(node))
 
 
-def _node_of(root: Any) -> Node:
+def node_of(root: Any) -> Node:
     """The node of a tensor or a GradientEdge."""
     return root.grad_fn if isinstance(root, Tensor) else getattr(root, "node", None)
 
@@ -313,7 +315,7 @@ def _what_runs(
     graph: dict[Op, Node], roots: Sequence[Op], inputs: Sequence[Any]
 ) -> tuple[set[Op], set[Op]]:
     """The ops that backward will run to reach `inputs`, and those it will send a gradient to."""
-    ends = {nodes.op_of(node) for node in map(_node_of, inputs) if node is not None}
+    ends = {nodes.op_of(node) for node in map(node_of, inputs) if node is not None}
     leaves = {id(each) for each in inputs}
     wanted: set[Op] = set()
     runs: set[Op] = set()

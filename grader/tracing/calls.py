@@ -79,6 +79,11 @@ def name_of(func: Any) -> str:
     return name.partition(".")[0]
 
 
+def is_plain(func: object, name: str) -> bool:
+    """Whether all that the call can do is make new tensors, unless a keyword says otherwise."""
+    return not (_kind(name) or name in EXPOSES or name in CUTS or is_foreign(func))
+
+
 def tensors(values: Iterable[Any]) -> list[Tensor]:
     found = []
     for value in values:

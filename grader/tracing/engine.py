@@ -1,71 +1,107 @@
 """Put a check round each run of autograd's engine, which backward() and grad() both call."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 from grader.tracing import calls, internals, nodes, optimizers
-from grader.tracing.backward import BackwardCheck
+from grader.tracing.backward import BackwardCheck, node_of
+from grader.tracing.facts import BackwardCall, tick
+from grader.tracing.mirror import Mirror
 from grader.tracing.nodes import Call
 from grader.tracing.recorder import Recorder, recording
 from grader.tracing.records import Op
 
+Engine = Callable[..., Any]
 _ARGUMENTS = ("grads", "keep_graph", "create_graph", "inputs")
 
 
-def run_backward(
-    recorder: Recorder, run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any
-) -> Any:
+def run_backward(recorder: Recorder, run: Engine, roots: Any, *args: Any, **kwargs: Any) -> Any:
     if internals.inside_compiler() or internals.is_own_work():
         return run(roots, *args, **kwargs)
-    given = dict(zip(_ARGUMENTS, args, strict=False)) | kwargs
-    call, check = Call("backward", None, internals.next_node_number()), None
-    outer, op = _enclosing(recorder)
+    current = _Pass(recorder, roots, dict(zip(_ARGUMENTS, args, strict=False)) | kwargs)
+    thread, grads, failure = recorder.thread, None, None
     with recorder.own_work():
-        optimizers.recover(recorder)
-        recorder.catch_up()
-        recorder.end_tape()
-        context = recorder.locate(call), recorder.traces, recorder.watch, recorder.own_work
-        check = BackwardCheck(roots, given.get("inputs") or (), *context)
-        if outer and op and internals.is_checkpoint_node(outer.graph[op]):
-            outer.recomputed(op, roots)
-            check.hooks.leaf_deltas, outer.hooks.nested = {}, check.hooks
-            outer.nested.append(check)
-            check.is_nested = True
-    if check is None:
-        return run(roots, *args, **kwargs)
-    thread, checks, grads, failure = recorder.thread, recorder.checks, None, None
-    calling, thread.call = thread.call, call
-    checks.append(check)
+        current.begin()
+    calling, thread.call = thread.call, current.call
     try:
-        with ExitStack() as during:
-            mirror = outer.hooks.mirrors.get(op) if outer and op and outer.has_hooks else None
-            if mirror and internals.has_mode(mirror):
-                during.callback(mirror.backward(run, roots, *args, **kwargs))
-                during.enter_context(recording(mirror, on=False))
-            # Hooks, custom backwards and recomputation are Python code that can write too.
-            during.enter_context(recording(recorder))
-            grads = run(roots, *args, **kwargs)
+        # Hooks, custom backwards and recomputation are Python code that can write too.
+        with recording(recorder):
+            if (mirror := current.mirror) is None:
+                grads = run(roots, *args, **kwargs)
+            else:
+                gather = mirror.backward(run, roots, *args, **kwargs)
+                with recording(mirror, on=False):
+                    grads = run(roots, *args, **kwargs)
+                gather()
     except BaseException as error:
         failure = error
         raise
     finally:
-        checks.remove(check)
         thread.call = calling
         with recorder.own_work():
-            check.finish(failure, grads, bool(given.get("keep_graph")))
-            if not outer:
-                for trace in recorder.traces:
-                    trace.checked.passes += 1
-                recorder.watch.next_pass()
-            if given.get("create_graph") and not failure:
-                _record_gradients(recorder, check, call, grads)
+            current.end(failure, grads)
         failure = None
-    for trace in () if outer else recorder.traces:
+    for trace in () if current.outer else recorder.traces:
         if trace.after_pass:
-            with internals.unobserved():
+            with recorder.own_work():
                 trace.after_pass()
     return grads
+
+
+class _Pass:
+    def __init__(self, recorder: Recorder, roots: Any, given: dict[str, Any]) -> None:
+        self._recorder, self._roots, self._given = recorder, roots, given
+        self.call = Call("backward", None, internals.next_node_number())
+        self.outer, self._op = _enclosing(recorder)
+        self.mirror: Mirror | None = None
+        self._check: BackwardCheck | None = None
+
+    def begin(self) -> None:
+        recorder, outer, op = self._recorder, self.outer, self._op
+        optimizers.recover(recorder)
+        recorder.catch_up()
+        recorder.end_tape()
+        recorder.locate(self.call)
+        is_plain = not any(map(self._given.get, _ARGUMENTS[1:])) and not recorder.on_flush
+        if is_plain and recorder.backlog.is_all_behind(self._roots):
+            recorder.on_flush = self._start_check
+            return
+        check = self._start_check()
+        if outer and op and internals.is_checkpoint_node(outer.graph[op]):
+            outer.recomputed(op, self._roots)
+            check.hooks.leaf_deltas, outer.hooks.nested, check.is_nested = {}, check.hooks, True
+            outer.nested.append(check)
+        mirror = outer.hooks.mirrors.get(op) if outer and op else None
+        self.mirror = mirror if mirror and internals.has_mode(mirror) else None
+
+    def _start_check(self) -> BackwardCheck:
+        recorder = self._recorder
+        if recorder.on_flush == self._start_check:
+            recorder.on_flush = None
+        recorder.flush()
+        recorder.backlog.placed(nodes.adopt(map(node_of, self._roots), None))
+        context = self.call.place, recorder.traces, recorder.watch, recorder.own_work
+        self._check = BackwardCheck(self._roots, self._given.get("inputs") or (), *context)
+        recorder.checks.append(self._check)
+        return self._check
+
+    def end(self, failure: BaseException | None, grads: Any) -> None:
+        recorder = self._recorder
+        if recorder.on_flush == self._start_check and failure:
+            self._start_check()
+        elif recorder.on_flush == self._start_check:
+            recorder.on_flush = None
+            recorder.backlog.freed(BackwardCall(tick(), self.call.place))
+        for trace in () if self.outer else recorder.traces:
+            trace.checked.passes += 1
+            trace.has_gap |= self._check is None
+        if check := self._check:
+            recorder.checks.remove(check)
+            check.finish(failure, grads, bool(self._given.get("keep_graph")))
+        if not self.outer:
+            recorder.next_pass()
+        if check and self._given.get("create_graph") and not failure:
+            _record_gradients(recorder, check, self.call, grads)
 
 
 def _enclosing(recorder: Recorder) -> tuple[BackwardCheck | None, Op | None]:

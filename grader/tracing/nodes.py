@@ -143,7 +143,8 @@ def _read(node: Node, call: Call | None) -> list[SavedTensor]:
             )
             held_by = HeldBy.NODE if slot.checked else HeldBy.CTX
             for saved in describe(slot.name, tensor, is_result, held_by):
-                saved.is_minor |= not slot.is_direct
+                may_be_number = call is None and not tensor.dim() and tensor.element_size() >= 8
+                saved.is_minor |= may_be_number or not slot.is_direct
                 found.append(saved)
     return found
 
@@ -152,9 +153,7 @@ def _is_python_number(slot: str, tensor: Tensor, call: Call | None) -> bool:
     """The 2 of `x * 2` is saved as a tensor, but nobody can write to it."""
     if slot not in ("self", "other") or tensor.dim() or tensor.requires_grad:
         return False
-    if call is None:
-        return tensor.element_size() >= 8
-    return all(tensor is not each for each in call.inputs)
+    return call is not None and all(tensor is not each for each in call.inputs)
 
 
 def _unreadable(slot: Slot, call: Call | None) -> SavedTensor:

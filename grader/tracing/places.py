@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -41,6 +41,12 @@ class Place:
 
     def __hash__(self) -> int:
         return hash((self.line, self.op, self.module))
+
+    @cached_property
+    def site(self) -> str:
+        """Equal for the same call, by whatever way it was reached."""
+        inside = self.inside.site if self.inside else ""
+        return f"{self.file}:{self.line}:{self.op}:{self.module}:{inside}"
 
     @property
     def stack(self) -> "tuple[Place, ...]":

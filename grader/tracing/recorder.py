@@ -28,6 +28,7 @@ from grader.tracing import (
     refusals,
     writes,
 )
+from grader.tracing.backlog import Backlog
 from grader.tracing.checkpoints import CheckpointRegion
 from grader.tracing.compiled import Tape
 from grader.tracing.cuts import Cuts
@@ -92,6 +93,9 @@ class Recorder(TorchFunctionMode):
         """One for each open trace. With none, the recorder only passes calls on."""
         self.checks: list[BackwardCheck] = []
         self.cuts, self.watch, self.thread = Cuts(), Watch(), _PerThread()
+        self.backlog = Backlog()
+        self.on_flush: Callable[[], object] | None = None
+        """Set during a backward pass that has no check, since none of its nodes has a record."""
         self.home_thread = 0
         self.own_work = partial(_OwnWork, self)
 
@@ -104,7 +108,38 @@ class Recorder(TorchFunctionMode):
         name = calls.name_of(func)
         if name in calls.IDLE or not self.traces or is_compiling() or internals.is_jit_tracing():
             return func(*args, **kwargs)
-        return self.record(name, func, args, kwargs)
+        is_plain = self.backlog.is_open and calls.is_plain(func, name)
+        if not is_plain or kwargs.get("inplace") or "out" in kwargs or not self._may_defer(args):
+            return self.record(name, func, args, kwargs)
+        first_node = internals.next_node_number()
+        try:
+            result = func(*args, **kwargs)
+        except RuntimeError as error:
+            self._refused(error, Call(name, None, first_node, calls.tensors(args)))
+            raise
+        if internals.next_node_number() != first_node:
+            with _OwnWork(self):
+                inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
+                outputs = [result] if type(result) is Tensor else calls.tensors((result,))
+                self.new_nodes(Call(name, None, first_node, inputs), outputs, may_defer=True)
+        return result
+
+    def _may_defer(self, args: Sequence[object]) -> bool:
+        thread = self.thread
+        return not (
+            thread.regions
+            or thread.started
+            or thread.tape
+            or thread.call
+            or internals.is_autocasting()
+            or threading.get_ident() != self.home_thread
+            or (args and self.cuts.is_marked(args[0]))
+        )
+
+    def _refused(self, error: RuntimeError, call: Call) -> None:
+        with _OwnWork(self):
+            self.flush()
+            refusals.report(error, call, self.locate(call), self.traces)
 
     def record(
         self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -122,8 +157,7 @@ class Recorder(TorchFunctionMode):
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
-            with _OwnWork(self):
-                refusals.report(error, call, self.locate(call), self.traces)
+            self._refused(error, call)
             raise
         finally:
             thread.call = outer
@@ -175,6 +209,7 @@ class Recorder(TorchFunctionMode):
         return call, [each for t in at_risk if (each := self._target(call, t))] if at_risk else []
 
     def _target(self, call: Call, tensor: Tensor) -> Target | None:
+        self._before_touching(tensor)
         memory, alias = writes.memory_to_log(tensor), self.cuts.alias_of(tensor)
         if memory is None and alias is Through.DIRECT and internals.is_leaf(tensor):
             return None
@@ -183,6 +218,25 @@ class Recorder(TorchFunctionMode):
             self._will_write(memory)
             snapshots = self.watch.before_write(memory, self.locate(call))
         return Target(tensor, internals.version(tensor), memory, alias, snapshots)
+
+    def _before_touching(self, tensor: Tensor) -> None:
+        if self.backlog.storages and id(internals.storage(tensor)) in self.backlog.storages:
+            self.flush()
+
+    def flush(self) -> None:
+        """Give records to the nodes that only the backlog knows of."""
+        if self.backlog:
+            made = self.backlog.flush()
+            for op in (each for each in made if each.saved):
+                self.watch.keep(op.saved, op.place)
+            for trace in self.traces if made else ():
+                trace.last_op = max(made, key=lambda op: op.number)
+            if self.on_flush:
+                self.on_flush()
+
+    def next_pass(self) -> None:
+        self.watch.next_pass()
+        self.backlog.is_open = self.watch.schedule.is_routine and not self.cuts.detailed
 
     def _will_write(self, memory: Memory) -> None:
         for check in self.checks:
@@ -203,7 +257,8 @@ class Recorder(TorchFunctionMode):
             self.wrote(call, kind or WriteKind.OP, targets)
         made: list[Op] = []
         if internals.next_node_number() != call.first_node:
-            made = self.new_nodes(call, outputs)
+            may_defer = self.backlog.is_open and self._may_defer(()) and _is_simple(call)
+            made = self.new_nodes(call, outputs, may_defer)
         else:
             self._no_node(call, result, outputs)
         if self.cuts.detailed and not self.checks and _is_copy(call.inputs, outputs):
@@ -232,6 +287,7 @@ class Recorder(TorchFunctionMode):
             ]
         for tensor, was in zip(call.inputs, call.versions, strict=True):
             if internals.version(tensor) != was:
+                self._before_touching(tensor)
                 memory = records.known_memory(tensor)
                 if all(each.memory is not memory for each in targets):
                     targets = [*targets, Target(tensor, was, memory)]
@@ -256,6 +312,7 @@ class Recorder(TorchFunctionMode):
         """When the last trace closes, even if an interrupt left a call half recorded."""
         self.watch.lines.stop()
         self.checks, self.watch, self.thread = [], Watch(), _PerThread()
+        self.backlog, self.on_flush = Backlog(), None
         self.cuts.clear()
 
     def locate(self, call: Call) -> Place | None:
@@ -301,18 +358,28 @@ class Recorder(TorchFunctionMode):
         """Inside a custom Function, or in backward itself, autograd is off by design."""
         return self.thread.call is None and not self.checks
 
-    def new_nodes(self, call: Call, outputs: Sequence[Tensor]) -> list[Op]:
+    def new_nodes(self, call: Call, outputs: Sequence[Tensor], may_defer: bool = False) -> list[Op]:
         """Record the nodes that a call made."""
+        place, schedule = self.locate(call), self.watch.schedule
+        self.cuts.forget(outputs, call.inputs)
+        if may_defer and place and schedule.is_seasoned(place):
+            held = [*call.inputs, *outputs] if place.site in schedule.saves_result else call.inputs
+            if self.backlog.add(call.first_node, place, held, outputs):
+                return []
         # Asking a written view for its grad_fn would make autograd build one early.
         written = list(map(id, call.written))
         roots = [internals.base(tensor).grad_fn for tensor in call.written]
         roots += [tensor.grad_fn for tensor in outputs if id(tensor) not in written]
-        self.locate(call)
-        self.cuts.forget(outputs, call.inputs)
-        return self._adopt(roots, call)
+        made = self._adopt(roots, call)
+        if place and not schedule.is_seasoned(place):
+            memories = list(map(records.known_memory, outputs))
+            if any(saved.memory in memories for op in made for saved in op.saved):
+                schedule.saves_result.add(place.site)
+        return made
 
     def _adopt(self, roots: list[internals.Node], call: Call) -> list[Op]:
-        made = nodes.adopt(roots, call)
+        self.flush()
+        made = self.backlog.placed(nodes.adopt(roots, call))
         saves = [saved for op in made for saved in op.saved]
         self.watch.keep(saves, call.place, call.inputs)
         if made := [op for op in made if op.place]:
@@ -326,6 +393,7 @@ class Recorder(TorchFunctionMode):
 
     def _no_node(self, call: Call, result: Any, outputs: Sequence[Tensor]) -> None:
         if how := calls.EXPOSES.get(call.name):
+            self._before_touching(call.inputs[0])
             memory = records.memory_of(call.inputs[0])
             self._will_write(memory)
             self.watch.exposed(memory, how, self.locate(call))
@@ -350,6 +418,13 @@ class recording:
     def _turn(self, on: bool) -> None:
         if internals.has_mode(self._mode) != on:
             (internals.push_mode if on else internals.remove_mode)(self._mode)
+
+
+def _is_simple(call: Call) -> bool:
+    """Whether its nodes can be understood later, without its arguments."""
+    written = {id(internals.storage(each)) for each in call.written}
+    is_read_too = sum(id(internals.storage(each)) in written for each in call.inputs) > len(written)
+    return not is_read_too and all(internals.base(each) is each for each in call.written)
 
 
 def _is_copy(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:

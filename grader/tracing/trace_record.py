@@ -32,10 +32,10 @@ class Checked:
 
     passes: int = 0
     """Those nested in another, as a checkpoint's are, do not count."""
+    watched_passes: int = 0
+    """Those in which values were compared, so that any writer would have been seen."""
     tensors: int = 0
-    """Saved tensors that those passes read, and whose writes were logged."""
-    compared: int = 0
-    """Those of them whose values were also compared, so that any writer would have been seen."""
+    """The saved tensors whose values were compared."""
 
 
 class TraceRecord:
@@ -55,6 +55,8 @@ class TraceRecord:
         self.follow: Callable[[BaseProcess], AbstractContextManager[object]] | None = None
         """If set, a new process starts inside this context, and is no blind spot."""
         self.passes: deque[Examination] = deque(maxlen=64 if detailed else 3)
+        self.has_gap = False
+        """Whether a pass has gone unrecorded since the last of those."""
         self.last_op: Op | None = None
         self.last_look: Examination | None = None
         """If no backward pass ran, what one would have found when the trace closed."""
@@ -65,6 +67,12 @@ class TraceRecord:
         """Every line that wrote in place."""
         self.copies: list[tuple[Place, int]] = []
         """Every copy of a tensor, with its size in bytes."""
+
+    def add_pass(self, moment: Examination) -> None:
+        if self.has_gap:
+            self.passes.clear()
+        self.passes.append(moment)
+        self.has_gap = False
 
     def add(self, finding: Finding, moment: Examination, focus: Op | None) -> None:
         """Keep a finding with the history that led to it, in the place of a vaguer one."""
