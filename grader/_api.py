@@ -48,6 +48,8 @@ class Finding(findings.Finding):
 class Trace(session.Session):
     """What `with grader.trace() as t` gives."""
 
+    _reports_last_errors = True  # A caller may well catch the error just to read its finding.
+
     @property
     def findings(self) -> list[Finding]:
         """The faults found so far. The one that PyTorch's error is about comes first."""

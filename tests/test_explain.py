@@ -37,8 +37,10 @@ def test_a_script_runs_as_under_python_and_is_explained(how, tmp_path):
     assert "t += 1" in traced.stderr.removeprefix(plain.stderr)
     (finding,) = json.loads((tmp_path / "out.json").read_bytes())["findings"]
     assert finding["kind"] == "stale" and "t += 1" in finding["message"]
-    assert finding["saved"] == {"file": str(tmp_path / "src" / "train.py"), "line": 5, "op": "exp"}
-    assert finding["writes"] == [{"file": str(helper), "line": 2, "op": "add_"}]
+    save, call = ({"file": str(tmp_path / "src" / "train.py"), "line": n} for n in (5, 6))
+    write = {"file": str(helper), "line": 2}
+    assert finding["saved"] == save | {"op": "exp", "stack": [save]}
+    assert finding["writes"] == [write | {"op": "add_", "stack": [call, write]}]
     assert "STALE" in (tmp_path / "out.svg").read_text(encoding="utf-8")
 
 

@@ -293,7 +293,7 @@ class BackwardCheck:
                 readings.name_storages()
                 trace.add(finding, self.moment, op)
             if finding.kind is not Kind.SILENT:
-                trace.raised[finding.key] = self._error
+                trace.note_error(finding, self._error)
 
 
 def _lines(writes: Iterable[Write]) -> frozenset[object]:

@@ -95,6 +95,8 @@ class _Pass:
         for trace in () if self.outer else recorder.traces:
             trace.checked.passes += 1
             trace.has_gap |= self._check is None
+            if not failure:
+                trace.unrecovered.clear()
         if check := self._check:
             recorder.checks.remove(check)
             check.finish(failure, grads, bool(self._given.get("keep_graph")))

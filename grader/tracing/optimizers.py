@@ -11,6 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook as on_step
 
 from grader.tracing import internals
 from grader.tracing.facts import WriteKind
+from grader.tracing.nodes import Call
 from grader.tracing.recorder import Recorder
 from grader.tracing.trace_record import BlindSpot
 
@@ -34,8 +35,11 @@ def _before(recorder: Recorder, optimizer: Optimizer, args: Any, kwargs: Any) ->
         groups = optimizer.param_groups
         weights = [p for group in groups for p in group["params"] if p.grad is not None]
         name = "_fused_step_" if any(group.get("fused") for group in groups) else "step_"
-        with torch.no_grad():
-            recorder.thread.step = recorder.before(name, None, (), {}, None, weights)
+        if recorder.is_unneeded(weights):
+            recorder.thread.step = Call(name, None, 0), []
+        else:
+            with torch.no_grad():
+                recorder.thread.step = recorder.before(name, None, (), {}, None, weights)
         internals.remove_mode(recorder)
 
 
@@ -45,6 +49,8 @@ def _after(recorder: Recorder, *_: object) -> None:
     recorder.thread.step = None
     internals.push_mode(recorder)
     call, targets = step
+    if not call.written:
+        return
     with recorder.own_work(), torch.no_grad():
         kind = WriteKind.FUSED_OPTIMIZER if call.name == "_fused_step_" else WriteKind.OPTIMIZER
         recorder.wrote(call, kind, targets)

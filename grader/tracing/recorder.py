@@ -219,6 +219,12 @@ class Recorder(TorchFunctionMode):
             snapshots = self.watch.before_write(memory, self.locate(call))
         return Target(tensor, internals.version(tensor), memory, alias, snapshots)
 
+    def is_unneeded(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether a long run may leave a write to them out of its log."""
+        if not self.backlog.is_open or self.backlog:
+            return False
+        return not any(memory and memory.is_needed for memory in map(records.known_memory, tensors))
+
     def _before_touching(self, tensor: Tensor) -> None:
         if self.backlog.storages and id(internals.storage(tensor)) in self.backlog.storages:
             self.flush()

@@ -57,9 +57,18 @@ class Memory:
         """Its variable; or, if none holds it any more, the one that it was written through."""
         return self.variable or next((v for write in self.recent for v in write.variables), None)
 
+    @property
+    def is_needed(self) -> bool:
+        """Whether a recorded node, or autocast, may still rely on its values."""
+        waiting = (ref() for ref in self.fresh)
+        return bool(self.cast_at or any(saved and saved.is_needed for saved in waiting)) or any(
+            ref() for ref in self.snapshots
+        )
+
     def log(self, write: Write) -> None:
         if not isinstance(self.latest, dict):
             self.latest = {}
+        self.latest.pop(write.place, None)  # An equal key from an earlier trace is slow to match.
         self.latest[write.place] = write
         self.recent = (*self.recent[1 - RECENT_WRITES :], write)
 

@@ -63,7 +63,7 @@ def report(error: RuntimeError, call: Call, place: Place | None, traces: list[Tr
         Kind.REFUSED, saved, tuple(writes), text, refusal=refusal, noticed=place, view=view
     )
     for trace in traces:
-        trace.raised[finding.key] = text
+        trace.note_error(finding, text)
         if trace.wants(finding):
             readings.name_storages()
             trace.add(finding, readings.look(trace.last_op, None, Occasion.REFUSAL, place), None)

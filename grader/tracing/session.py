@@ -40,6 +40,9 @@ _lock = threading.Lock()
 class Session:
     """Records the code inside its `with` block."""
 
+    _reports_last_errors = False
+    """Whether a caught error stays a finding until a backward pass finishes."""
+
     def __init__(
         self, detailed: bool = False, scope: dict[str, object] | None = None, watch: bool = True
     ) -> None:
@@ -159,6 +162,7 @@ def summary_of(session: Session) -> Summary:
     # While the trace is open, an error may be on its way out.
     current = tracebacks.chain(sys.exception()) if record.closed_at is None else []
     unhandled = (*record.unhandled, *map(str, current))
+    unhandled += tuple(record.unrecovered) if session._reports_last_errors else ()
     found, raised, spots = dict(record.findings), dict(record.raised), dict(record.blind_spots)
     return Summary(found, raised, unhandled, spots, replace(record.checked))
 

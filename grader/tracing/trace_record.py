@@ -46,6 +46,8 @@ class TraceRecord:
         self.findings: dict[object, tuple[Finding, History]] = {}
         self.raised: dict[object, str] = {}
         """For a finding that came with an error, the text of the latest."""
+        self.unrecovered: set[str] = set()
+        """Those after which no backward pass has finished."""
         self.unhandled: list[str] = []
         """The errors that ended the trace or one of its threads, with their causes."""
         self.blind_spots: dict[BlindSpot, str] = {}
@@ -91,6 +93,10 @@ class TraceRecord:
         if any(finding.between or (_is_inferred(finding, f) and f.writes) for f in same_save):
             return False
         return len(self.findings) < MAX_FINDINGS
+
+    def note_error(self, finding: Finding, text: str) -> None:
+        self.raised[finding.key] = text
+        self.unrecovered.add(text)
 
     def escaped(self, error: BaseException | None) -> None:
         """Nothing caught this error, or the program is giving up because of it."""

@@ -1,31 +1,37 @@
 """Each private part of PyTorch that the tracer leans on. A failure here names what moved."""
 
-import inspect
-
 import pytest
 import torch
 
-from grader.tracing import internals
+from grader.tracing import internals, patches
 
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [
-        internals.ENGINE,
-        internals.PUSH_HOOKS,
-        internals.POP_HOOKS,
-        *internals.UPDATES,
-        *internals.GATHERS,
-    ],
+    [each[:2] for each in patches.wrappers()],
     ids=lambda value: getattr(value, "__name__", value),
 )
 def test_a_patched_name_exists(owner, name):
     assert callable(getattr(owner, name))
 
 
-@pytest.mark.parametrize(("module", "name"), internals.UPDATES, ids=lambda value: str(value)[:24])
-def test_an_optimizers_update_takes_the_weights_first(module, name):
-    assert next(iter(inspect.signature(getattr(module, name)).parameters)) == "params"
+def test_a_node_can_be_run_again_and_says_what_it_takes():
+    node = torch.zeros(3, requires_grad=True).exp().grad_fn
+    assert internals.can_replay(node)
+    assert internals.gradient_shapes(node) == [([3], torch.float32)]
+    assert node(torch.full((3,), 2.0)).tolist() == [2, 2, 2]
+
+
+def test_a_hook_can_ask_which_node_is_running():
+    y, seen = torch.ones(1, requires_grad=True).exp(), []
+    y.grad_fn.register_prehook(lambda _: seen.append(internals.current_node()))
+    y.backward()
+    assert seen == [y.grad_fn]
+
+
+def test_an_operators_schema_names_what_it_writes():
+    assert internals.declared_writes(torch.ops.aten.add_.Tensor) == ((0, "self"),)
+    assert internals.declared_writes(torch.ops.aten.add.Tensor) == ()
 
 
 def test_function_apply_goes_through_its_owner(monkeypatch):

@@ -1,36 +1,13 @@
 """Realistic programs whose true lines are marked with # SAVE, # WRITE and # FREED."""
 
-import runpy
-import traceback
+import re
 from contextlib import nullcontext
-from pathlib import Path
 
-import pytest
+import torch
 
 from grader import Trace
 from grader.explaining.findings import explain
-
-PROGRAMS = Path(__file__).parents[1] / "data" / "programs"
-
-
-def programs(folder):
-    return pytest.mark.parametrize(
-        "path", sorted((PROGRAMS / folder).glob("*.py")), ids=lambda path: path.stem
-    )
-
-
-def marked(path, *words):
-    lines = enumerate(path.read_text(encoding="utf-8").splitlines(), 1)
-    return {n for n, line in lines if set(words) & set(line.partition("  # ")[2].split())}
-
-
-def run(path, context):
-    try:
-        with context:
-            runpy.run_path(str(path), run_name="__main__")
-    except RuntimeError as error:
-        return str(error), traceback.format_tb(error.__traceback__)
-    return None
+from tests.programs import LEFT_TO_VERIFY, hard, marked, programs, run
 
 
 def check_lines(finding, path):
@@ -82,3 +59,23 @@ def test_a_healthy_program_is_left_alone(path, capsys):
     assert capsys.readouterr() == untraced
     assert not session.findings
     assert not session.blind_spots
+
+
+@hard(lambda path: marked(path, "WRITE") and path.stem not in LEFT_TO_VERIFY)
+def test_a_hard_fault_gets_its_lines(path):
+    session = Trace()
+    run(path, session)
+    (finding,) = session.findings
+    check_lines(finding, path)
+
+
+@hard(lambda path: not marked(path, "WRITE") or path.stem in LEFT_TO_VERIFY)
+def test_a_program_with_no_changed_tensor_is_left_alone(path, capsys):
+    outputs = []
+    for context in (nullcontext(), session := Trace()):
+        torch.manual_seed(0)
+        assert run(path, context) is None
+        printed = re.sub(r"[\d.]+ s ", "", capsys.readouterr().out)  # One times itself.
+        outputs.append((printed, torch.rand(1).item()))
+    assert outputs[0] == outputs[1]
+    assert not session.findings

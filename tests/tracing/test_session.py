@@ -2,11 +2,8 @@
 
 import contextlib
 import gc
-import multiprocessing
-import os
 import subprocess
 import sys
-import threading
 import warnings
 import weakref
 
@@ -16,7 +13,7 @@ from torch import nn
 
 import grader
 from grader.explaining.findings import explain
-from grader.tracing import facts, internals, records
+from grader.tracing import facts, internals, patches, records
 
 
 def leaf():
@@ -30,24 +27,7 @@ def stale():
 
 
 def everything_patchable():
-    owners = [
-        torch.autograd,
-        torch._C._autograd,
-        torch.distributed,
-        torch.Tensor,
-        threading.Thread,
-        os,
-        warnings,
-    ]
-    owners += [
-        internals.APPLY_OWNER,
-        internals.CUSTOM_NODE,
-        subprocess.Popen,
-        multiprocessing.process.BaseProcess,
-        torch.optim.Optimizer,
-    ]
-    owners += [nn.MultiheadAttention, nn.TransformerEncoder, nn.TransformerEncoderLayer]
-    owners += [owner for owner, _ in (*internals.UPDATES, *internals.GATHERS)]
+    owners = [owner for owner, _, _ in patches.wrappers()] + [internals.APPLY_OWNER, torch]
     found = [
         {name: value for name, value in vars(owner).items() if not is_bookkeeping(name)}
         for owner in owners
@@ -113,8 +93,33 @@ def test_a_repeat_in_a_loop_is_one_finding_and_the_escaping_error_comes_first():
             y.data *= 2
             y.sum().backward()
             pytest.raises(RuntimeError, stale)
+        leaf().exp().sum().backward()
         leaf().add_(1)
-    assert [finding.kind for finding in trace.findings] == ["refused", "stale", "silent"]
+    assert [finding.kind for finding in trace.findings] == ["refused", "silent"]
+
+
+def test_a_caught_error_is_a_finding_until_the_program_recovers():
+    with grader.trace() as trace:
+        pytest.raises(RuntimeError, stale)
+        assert [finding.kind for finding in trace.findings] == ["stale"]
+        leaf().exp().sum().backward()
+    assert not trace.findings
+
+
+def test_a_failure_of_the_tracer_is_owned_up_to_and_the_program_goes_on(monkeypatch):
+    monkeypatch.setattr("grader.tracing.nodes.describe", None)
+    x = leaf()
+    with grader.trace() as trace:
+        (x * x).sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]
+    assert any("Tracing itself failed" in each for each in trace.blind_spots)
+
+
+def test_a_patch_that_cannot_be_applied_is_owned_up_to(monkeypatch):
+    monkeypatch.setattr(internals, "PUSH_HOOKS", (torch.autograd, "moved_away"))
+    with grader.trace() as trace:
+        leaf().sum().backward()
+    assert "could not hook into torch.autograd.moved_away" in trace.blind_spots[0]
 
 
 def test_traces_nest():
@@ -334,12 +339,15 @@ def test_a_custom_function_still_works_under_a_transform(transform, run):
 
 DEEP = """
 import grader, torch
-def deep():
+def deep(backward):
     y = torch.ones(2, requires_grad=True)
     for _ in range(60_000):
         y = y * 1
+    if backward:
+        y.sum().backward()
 with grader.trace():
-    deep()
+    deep(False)
+    deep(True)
 print("alive")
 """
 
