@@ -16,6 +16,8 @@ dependencies:
   - pytest
   - pytest-xdist
   - hypothesis
+  - expecttest
+  - libcst
   - hatchling
   - pip
   - pip:

@@ -2,8 +2,8 @@
 
 python benchmarks/op_samples.py
 
-A write is harmful if the gradient differs from that of the same call without it. Both are
-computed with no tracing.
+A write is harmful if the gradient differs from that of the same call without it, by more than
+1e-11 of its largest element. Both gradients are computed with no tracing.
 """
 
 import warnings
@@ -69,7 +69,8 @@ def gradient(op: Any, number: int, target: int | None, context: Any) -> Tensor:
 
 
 def agree(first: Tensor, second: Tensor) -> bool:
-    return torch.allclose(first, second, rtol=1e-9, atol=1e-11, equal_nan=True)
+    largest = float(second.nan_to_num(0, 0, 0).abs().max()) if second.numel() else 0
+    return torch.allclose(first, second, rtol=0, atol=1e-11 * largest, equal_nan=True)
 
 
 def trials(op: Any) -> Iterator[Result]:

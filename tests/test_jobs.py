@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.helpers import grader
 from tests.programs import PROGRAMS, marked
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.slow
 HARD = PROGRAMS / "hard"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+cpu_fsdp2 = pytest.mark.skipif(torch.__version__ < "2.7", reason="FSDP2 needs a GPU there")
 
 ENDLESS = """\
 import itertools, torch
@@ -111,7 +113,7 @@ def test_a_compiled_region_is_seen_into(name):
         "all_reduce_on_softmax",
         "miss_recv_buffer_ddp",
         pytest.param("all_reduce_on_softmax.fixed", marks=pytest.mark.extended),
-        pytest.param("false_alarm_fsdp2_ddp", marks=pytest.mark.extended),
+        pytest.param("false_alarm_fsdp2_ddp", marks=[pytest.mark.extended, cpu_fsdp2]),
     ],
 )
 def test_a_job_under_torchrun(name, tmp_path):

@@ -6,7 +6,18 @@ from typing import Any
 
 from torch import Tensor
 
-from grader.tracing import findings, harm, internals, names, nodes, places, readings, reads, records
+from grader.tracing import (
+    calls,
+    findings,
+    harm,
+    internals,
+    names,
+    nodes,
+    places,
+    readings,
+    reads,
+    records,
+)
 from grader.tracing.facts import (
     BackwardCall,
     HeldBy,
@@ -60,6 +71,7 @@ class BackwardCheck:
         """Passes of reentrant checkpoints, whose harm is known only when this one ends."""
         self.is_nested = False
         self._error = ""
+        self._returned: Any = None
         readings.name_leaves(ops)
         self._survey()
 
@@ -130,7 +142,9 @@ class BackwardCheck:
         elif self.has_hooks:
             self._not_finished()
         if not self.is_nested or error:
+            self._returned = grads
             self._measure(self)
+            self._returned = None
         if not keep_graph:
             self._release(failed=error is not None)
         if internals.is_stale_error(text):
@@ -147,6 +161,11 @@ class BackwardCheck:
         if self.has_hooks and self.hooks.suspects:
             readings.name_storages()
             self._judge(self.hooks.suspects, top)
+
+    @cached_property
+    def _noise(self) -> float:
+        held = (node.variable.grad for node in self.graph.values() if hasattr(node, "variable"))
+        return harm.noise_in(calls.tensors(self._returned or held))
 
     def _report_changes(self) -> None:
         for nested in self.nested:
@@ -192,7 +211,7 @@ class BackwardCheck:
             groups.setdefault(_lines(suspect.writes), {})[saved] = suspect
         for group in groups.values():
             readers = [op for suspect in group.values() for op in suspect.readers]
-            if (found := top.hooks.deltas.harm(readers, top.wanted)) is None:
+            if (found := top.hooks.deltas.harm(readers, top.wanted, top._noise)) is None:
                 continue
             for saved, suspect in group.items():
                 op, writes = suspect.op, suspect.writes

@@ -18,6 +18,7 @@ from grader.tracing.records import Op
 ROUNDING = 1e-5
 """Two gradients are the same if no element differs by this share of the largest one."""
 DOUBLE_ROUNDING = 1e-12
+_LAST_DIGIT = dict.fromkeys((torch.float64, torch.complex128), DOUBLE_ROUNDING)
 
 Grads = Sequence[Tensor | None]
 
@@ -51,6 +52,12 @@ def are_same(first: Grads, second: Grads) -> bool:
 def relative_error(meant: Tensor, actual: Tensor) -> float:
     delta = difference(meant, actual)
     return 0.0 if delta is None else _ratio(_size(delta), _size(_finite(widened(meant))))
+
+
+def noise_in(grads: Iterable[Tensor]) -> float:
+    """A change that is lost in the last digit of the largest of these gradients."""
+    sizes = ((_size(_finite(widened(each))), each.dtype) for each in grads if type(each) is Tensor)
+    return max((size * _LAST_DIGIT.get(dtype, 1e-7) for size, dtype in sizes), default=0)
 
 
 def _finite(tensor: Tensor) -> Tensor:
@@ -121,14 +128,14 @@ class Deltas:
         self._not_finite += nested._not_finite
         self.unknown |= nested.unknown
 
-    def harm(self, sources: Iterable[Op], wanted: Collection[Op] = ()) -> Harm | None:
-        """To the leaves behind some nodes. None if no gradient moved."""
+    def harm(self, sources: Iterable[Op], wanted: Collection[Op], noise: float) -> Harm | None:
+        """To the leaves behind some nodes. None if no gradient moved by more than `noise`."""
         behind = records.behind(sources)
         behind |= {leaf: None for op in self.inside if op in behind for leaf in self.inside[op]}
         norms = {op: each for op, each in self._leaves.items() if op in behind}
         # A gradient that is zero but for rounding, as of a bias before batch norm, has not moved.
         floor = ROUNDING * max((n.moved for n in norms.values() if n.moved < math.inf), default=0)
-        norms = {op: each for op, each in norms.items() if not each.moved <= floor}
+        norms = {op: each for op, each in norms.items() if not each.moved <= max(floor, noise)}
         broken = _leaves_behind((op for op in self._not_finite if op in behind), wanted)
         norms |= dict.fromkeys(broken, _Norms(math.inf, 0))
         errors: dict[Op, float | None] = {

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -364,6 +364,17 @@ def inside_compiler() -> bool:
 def compiler_is_loaded() -> bool:
     """Importing it to ask would take seconds."""
     return "torch._dynamo" in sys.modules
+
+
+def stance_reader() -> tuple[ModuleType, str]:
+    """The function by which a compiled call asks whether to run eagerly."""
+    return sys.modules["torch._dynamo.eval_frame"], "_callback_from_stance"
+
+
+def is_control_flow(caller: FrameType) -> bool:
+    """`torch.cond` and its kin work only by compiling their branches, so they must go on to."""
+    module = caller.f_globals.get("__name__", "")
+    return module.startswith(("torch._higher_order_ops.", "torch.nn.attention."))
 
 
 def is_compiled_call(code: CodeType) -> bool:

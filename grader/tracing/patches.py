@@ -3,6 +3,7 @@
 import functools
 import multiprocessing.process
 import subprocess
+import sys
 import threading
 import warnings
 import weakref
@@ -81,7 +82,7 @@ def install(recorder: Recorder, undo: ExitStack) -> list[str]:
 def _compile_nothing(undo: ExitStack) -> None:
     """Compiled code runs eagerly, so that we see inside it. Loading the compiler takes seconds."""
     if internals.compiler_is_loaded():
-        undo.enter_context(torch.compiler.set_stance("force_eager"))
+        _force_eager(undo)
         return
     original = torch.compile
 
@@ -89,10 +90,21 @@ def _compile_nothing(undo: ExitStack) -> None:
     def first_compile(*args: Any, **kwargs: Any) -> Any:
         if torch.compile is first_compile:
             torch.compile = original
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
+            _force_eager(undo)
         return original(*args, **kwargs)
 
     _replace(undo, torch, "compile", first_compile)
+
+
+def _force_eager(undo: ExitStack) -> None:
+    undo.enter_context(torch.compiler.set_stance("force_eager"))
+    owner, name = internals.stance_reader()
+    if read := getattr(owner, name, None):
+
+        def choose(callback: object) -> object:
+            return callback if internals.is_control_flow(sys._getframe(2)) else read(callback)
+
+        _replace(undo, owner, name, choose)
 
 
 def cover_open_hooks(undo: ExitStack) -> None:

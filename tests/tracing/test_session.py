@@ -221,6 +221,17 @@ def test_compiled_code_gives_the_same_gradient_and_is_owned_up_to(backend):
     assert not trace.findings and "torch.compile" in trace.blind_spots[0]
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_branch_of_cond_still_trains_the_weight_that_it_closes_over():
+    x, weight = leaf(), leaf()
+    with grader.trace() as trace:
+        torch.cond(
+            x.sum() > 0, lambda t: t * weight * 2, lambda t: t * weight, (x,)
+        ).sum().backward()
+    assert weight.grad.tolist() == [2, 2, 2] and not trace.findings
+
+
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace")
 @pytest.mark.filterwarnings(
     "error::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
