@@ -44,6 +44,7 @@ def test_a_layer_imports_nothing_above_it(layer):
 def test_tracing_needs_only_torch():
     assert {name.partition(".")[0] for name in imports("tracing")} - sys.stdlib_module_names == {
         "torch",
+        "functorch",  # It is part of PyTorch.
         "grader",
     }
 

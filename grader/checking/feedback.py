@@ -161,7 +161,8 @@ def _finding(finding: Finding, history: History) -> list[Block]:
     pictures: list[Block] = [graph]
     if blames_an_update(history):
         pictures = [timeline(history), Folded("The graph", [graph])]
-    return [*cards.lines_of(told), *pictures, *cards.notes(told.causes)]
+    causes = told.causes[1:] if finding.harm else told.causes  # The card has its own measure.
+    return [*cards.lines_of(told), *pictures, *cards.notes(causes)]
 
 
 def _cause(cause: Cause, evidence: Evidence) -> list[Block]:

@@ -45,6 +45,11 @@ def is_borrowed(storage: torch.UntypedStorage, inputs: Sequence[Tensor]) -> bool
     )
 
 
+def _followed_frames() -> list[FrameType]:
+    """An exercise's given code is followed only when none of the learner's is running."""
+    return places.user_frames() or places.user_frames(Owner.COURSE)
+
+
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.point: Point | None = None
@@ -84,7 +89,7 @@ class LineWatch:
     def start(self) -> None:
         """Follow this thread's lines from here on. A debugger or coverage keeps its own place."""
         thread = self._thread
-        if thread.point is None and sys.gettrace() is None and (frames := places.user_frames()):
+        if thread.point is None and sys.gettrace() is None and (frames := _followed_frames()):
             for frame in frames:
                 frame.f_trace = self._on_line
             self._look(self._begin(frames[0]))
@@ -132,7 +137,7 @@ class LineWatch:
         self._end()
         if sys.gettrace() is self._tracer:
             sys.settrace(None)
-        for frame in places.user_frames():
+        for frame in _followed_frames():
             if frame.f_trace == self._on_line:
                 frame.f_trace = None
 

@@ -3,7 +3,6 @@
 import functools
 import multiprocessing.process
 import subprocess
-import sys
 import threading
 import warnings
 import weakref
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 
 from grader.tracing import (
     calls,
+    eager,
     engine,
     internals,
     optimizers,
@@ -28,10 +28,10 @@ from grader.tracing.checkpoints import CheckpointRegion
 from grader.tracing.facts import HeldBy
 from grader.tracing.nodes import Call
 from grader.tracing.recorder import Recorder, recording
+from grader.tracing.replacing import replace
 from grader.tracing.trace_record import BlindSpot
 
 Wrapper = Callable[..., Any]
-_ABSENT = object()
 _FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 
 
@@ -63,7 +63,7 @@ def install(recorder: Recorder, undo: ExitStack) -> list[str]:
     failed = []
     for owner, name, wrapper in wrappers():
         try:
-            _replace(undo, owner, name, _bind(recorder, getattr(owner, name), wrapper))
+            replace(undo, owner, name, _bind(recorder, getattr(owner, name), wrapper))
         except (AttributeError, TypeError):
             failed.append(f"{owner.__name__}.{name}")
 
@@ -73,38 +73,10 @@ def install(recorder: Recorder, undo: ExitStack) -> list[str]:
             return original(*args, **kwargs)
         return _apply_function(recorder, cls, original, args, kwargs)
 
-    _replace(undo, internals.APPLY_OWNER, "apply", classmethod(apply))
+    replace(undo, internals.APPLY_OWNER, "apply", classmethod(apply))
     optimizers.install(recorder, undo)
-    _compile_nothing(undo)
+    eager.compile_nothing(undo)
     return failed
-
-
-def _compile_nothing(undo: ExitStack) -> None:
-    """Compiled code runs eagerly, so that we see inside it. Loading the compiler takes seconds."""
-    if internals.compiler_is_loaded():
-        _force_eager(undo)
-        return
-    original = torch.compile
-
-    @functools.wraps(original)
-    def first_compile(*args: Any, **kwargs: Any) -> Any:
-        if torch.compile is first_compile:
-            torch.compile = original
-            _force_eager(undo)
-        return original(*args, **kwargs)
-
-    _replace(undo, torch, "compile", first_compile)
-
-
-def _force_eager(undo: ExitStack) -> None:
-    undo.enter_context(torch.compiler.set_stance("force_eager"))
-    owner, name = internals.stance_reader()
-    if read := getattr(owner, name, None):
-
-        def choose(callback: object) -> object:
-            return callback if internals.is_control_flow(sys._getframe(2)) else read(callback)
-
-        _replace(undo, owner, name, choose)
 
 
 def cover_open_hooks(undo: ExitStack) -> None:
@@ -121,21 +93,6 @@ def _bind(recorder: Recorder, original: Wrapper, wrapper: Wrapper) -> Wrapper:
         return wrapper(recorder, original, *args, **kwargs)
 
     return patched
-
-
-def _replace(undo: ExitStack, owner: Any, name: str, value: object) -> None:
-    own = vars(owner).get(name, _ABSENT)
-    setattr(owner, name, value)
-
-    def put_back() -> None:
-        if vars(owner).get(name) is not value:  # The program has set its own since.
-            return
-        if own is _ABSENT:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, own)
-
-    undo.callback(put_back)
 
 
 def _apply_function(
