@@ -18,6 +18,7 @@ dependencies:
   - hypothesis
   - expecttest
   - libcst
+  - cloudpickle
   - hatchling
   - pip
   - pip:

@@ -8,10 +8,11 @@ class UnusableInput(ValueError):
     """Its message is one line that names the cause and the remedy."""
 
 
-def need(module: str, extra: str) -> Any:
-    """Import something that only an extra installs."""
+def need(module: str, extra: str = "") -> Any:
+    """Import something that only an extra installs, or that a standalone notebook may lack."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
         remedy = f'Run `pip install ".[{extra}]"` in the Autograd Clinic folder.'
+        remedy = remedy if extra else f"Run `pip install {module}`."
         raise UnusableInput(f"This needs {error.name}, which is not installed. {remedy}") from None

@@ -61,6 +61,80 @@ def explain(
     return job.run(script, args, is_module)
 
 
+def _judging_command(function: Callable[..., int]) -> click.Command:
+    options = [
+        click.option(
+            "--timeout",
+            type=click.FloatRange(0, min_open=True),
+            metavar="SECONDS",
+            help="Stop a run that finishes no backward pass for so long. By default, 120.",
+        ),
+        click.option(
+            "--on-purpose",
+            multiple=True,
+            metavar="NAME",
+            help="A Function, hook or FILE:LINE whose gradient is meant to differ from the slope.",
+        ),
+        click.option(
+            "--passes", type=click.IntRange(1), metavar="N", help="Check N backward passes, not 3."
+        ),
+    ]
+    for option in options:
+        function = option(function)
+    return _script_command(function)
+
+
+@_judging_command
+@click.option(
+    "--against", metavar="ORIGINAL", help="Also ask whether it learns what ORIGINAL does."
+)
+def verify(
+    json_out: str | None,
+    against: str | None,
+    passes: int | None,
+    on_purpose: tuple[str, ...],
+    timeout: float | None,
+    script: str,
+    args: tuple[str, ...],
+) -> int:
+    """Say whether a script's gradients are right.
+
+    The exit status is 0 for right, 1 for wrong, and 3 for cannot tell.
+    """
+    json_path = _output(json_out)
+    for each in filter(None, (script, against)):
+        _require(each)
+    from grader.verifying import commands, programs, runner, runs
+
+    plan = runs.Plan(programs.Script(script, args), passes or runs.PASSES, declared=on_purpose)
+    original = programs.Script(against, args) if against else None
+    return commands.verify(plan, original, timeout or runner.TIMEOUT, json_path)
+
+
+@_judging_command
+@click.option("--write", is_flag=True, help="Apply the patch to your files.")
+def fix(
+    json_out: str | None,
+    write: bool,
+    passes: int | None,
+    on_purpose: tuple[str, ...],
+    timeout: float | None,
+    script: str,
+    args: tuple[str, ...],
+) -> int:
+    """Print the smallest patch that is proved to mend a script's gradient.
+
+    The exit status is 0 for a patch or nothing to fix, and 1 if no patch was found.
+    """
+    json_path = _output(json_out)
+    _require(script)
+    from grader.verifying import commands, programs, runner, runs
+
+    limits = (passes, passes) if passes else (runs.PASSES, runs.LOOK_UNTIL)
+    plan = runs.Plan(programs.Script(script, args), *limits, declared=on_purpose)
+    return commands.fix(plan, write, timeout or runner.TIMEOUT, json_path)
+
+
 def _require(script: str, is_module: bool = False) -> None:
     from grader.tracing.script import find_module
 
@@ -90,4 +164,4 @@ def _output(name: str | None) -> Path | None:
     return path
 
 
-COMMANDS = (explain,)
+COMMANDS = (explain, verify, fix)

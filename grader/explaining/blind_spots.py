@@ -33,7 +33,7 @@ _SENTENCES = {
 }
 NOT_CHECKED = (
     "Whether the gradient is right. A wrong backward formula, a cut gradient or a write that "
-    "autograd did not record changes no saved tensor."
+    "autograd did not record changes no saved tensor. `grader verify` checks for more."
 )
 
 

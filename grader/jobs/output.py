@@ -88,13 +88,16 @@ def _closing(summary: Summary, has_more: bool) -> Card:
 
 def as_json(summary: Summary) -> dict[str, object]:
     return {
-        "findings": [_finding(each, summary) for each, _ in summary.findings],
+        "findings": [
+            finding_as_json(each) | {"ranks": summary.ranks.get(each.key, ())}
+            for each, _ in summary.findings
+        ],
         "blind_spots": blind_spots.sentences(summary),
         "checked": asdict(summary.checked) | {"handled_errors": len(summary.handled)},
     }
 
 
-def _finding(finding: Finding, summary: Summary) -> dict[str, object]:
+def finding_as_json(finding: Finding) -> dict[str, object]:
     leaves = finding.harm.leaves if finding.harm else ()
     return {
         "kind": finding.kind,
@@ -108,7 +111,6 @@ def _finding(finding: Finding, summary: Summary) -> dict[str, object]:
             {"name": name, "shape": shape, "error": None if error == math.inf else error}
             for name, shape, error in leaves
         ],
-        "ranks": summary.ranks.get(finding.key, ()),
     }
 
 

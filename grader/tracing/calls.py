@@ -98,7 +98,7 @@ def tensors(values: Iterable[Any]) -> list[Tensor]:
     return found
 
 
-def mapped(kind: type, function: Callable[[Any], Any], value: Any) -> Any:
+def mapped(kind: Any, function: Callable[[Any], Any], value: Any) -> Any:
     """Arguments, with `function` applied to each one of that kind."""
     if isinstance(value, kind):
         return function(value)

@@ -96,6 +96,12 @@ def unwrapped(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def is_ordinary(tensor: Tensor) -> bool:
+    """Whether it holds its own values, and is no wrapper, nested tensor or meta tensor."""
+    is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return not (is_wrapper or unwrapped(tensor) is not tensor or tensor.is_nested or tensor.is_meta)
+
+
 def parts(tensor: Tensor) -> list[Tensor]:
     """The plain strided tensors that hold its data, the values first."""
     tensor = unwrapped(tensor)
@@ -333,6 +339,15 @@ def read_stale_error(text: str) -> tuple[tuple[int, ...] | None, int | None, int
 def hook_count(tensor: Tensor) -> int:
     """A tensor has no public list of its hooks."""
     return len(tensor._backward_hooks or ()) + len(tensor._post_accumulate_grad_hooks or ())
+
+
+def register_first_hook(tensor: Tensor, hook: Any) -> Any:
+    """Hooks run in the order of this dict, and there is no public way to go first."""
+    handle = tensor.register_hook(hook)
+    hooks: Any = tensor._backward_hooks
+    for key in list(hooks)[:-1]:
+        hooks[key] = hooks.pop(key)
+    return handle
 
 
 def has_mode(mode: TorchFunctionMode) -> bool:

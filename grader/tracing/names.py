@@ -87,6 +87,10 @@ def _modules_in(scopes: list[dict[str, Any]]) -> list[tuple[str, nn.Module]]:
     ]
 
 
+def modules_in(frames: Iterable[FrameType]) -> list[tuple[str, nn.Module]]:
+    return _modules_in([variables(frame) for frame in frames])
+
+
 def forget_modules() -> None:
     _roots.clear()
 

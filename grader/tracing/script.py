@@ -7,7 +7,7 @@ import runpy
 import sys
 import threading
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from grader.tracing import places, session
@@ -15,53 +15,66 @@ from grader.tracing.session import Session
 
 
 def run(trace: Session, target: str, args: Sequence[str], is_module: bool) -> int:
-    """Return the exit status that `python` would have. The process is the script's from here on."""
-    main = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
-    # The old __main__ must outlive this call: we may be running in it.
-    ours, sys.modules["__main__"] = sys.modules["__main__"], main
-    sys.modules["__mp_main__"] = main  # A spawned worker's classes are pickled under this name.
+    """Return the exit status that `python` would have."""
     path = list(sys.path)
-    packaged = not is_module and (os.path.isdir(target) or zipfile.is_zipfile(target))
-    file = os.path.join(os.getcwd(), target)
-    first = (
-        os.getcwd()
-        if is_module
-        else file
-        if packaged
-        else os.path.dirname(os.path.realpath(target))
-    )
-    sys.path[: 0 if sys.flags.safe_path else 1] = [first]
-    sys.argv = ["-m" if is_module else target, *args]
-    if is_module:
-        _own_package(target)
-    else:
-        places.declare(os.path.dirname(file) + os.sep if packaged else file, places.Owner.USER)
+    start = prepare(target, args, is_module)
     try:
         with trace:
             try:
-                if is_module or packaged:
-                    # The function that `python -m` calls, so the traceback has the same frames.
-                    runpy._run_module_as_main(target if is_module else "__main__", is_module)  # type: ignore[attr-defined]
-                else:
-                    loader = importlib.machinery.SourceFileLoader("__main__", file)
-                    vars(main).update(__file__=file, __cached__=None, __loader__=loader)
-                    with open(file, "rb") as script:
-                        code = compile(script.read(), file, "exec", dont_inherit=True)
-                    exec(code, vars(main))
+                start()
             except SystemExit as request:
                 if status := _exit_status(request):
                     session.record_of(trace).escaped(request)
             else:
                 status = 0
-            # Python waits for the script's threads before it exits, and they may be training.
-            threading._shutdown()  # type: ignore[attr-defined]
+            wait_for_threads()
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
         status = 130 if isinstance(error, KeyboardInterrupt) else 1
     sys.path[:] = path
-    sys.modules["__grader_main__"] = ours
     return status
+
+
+def prepare(
+    target: str, args: Sequence[str], is_module: bool = False, source: bytes | None = None
+) -> Callable[[], None]:
+    """Make this process the script's, and return what starts it. `source` replaces its text."""
+    main = new_main()
+    packaged = not is_module and (os.path.isdir(target) or zipfile.is_zipfile(target))
+    file = os.path.join(os.getcwd(), target)
+    folder = file if packaged else os.path.dirname(os.path.realpath(target))
+    sys.path[: 0 if sys.flags.safe_path else 1] = [os.getcwd() if is_module else folder]
+    sys.argv = ["-m" if is_module else target, *args]
+    if is_module:
+        _own_package(target)
+    else:
+        places.declare(os.path.dirname(file) + os.sep if packaged else file, places.Owner.USER)
+
+    def start() -> None:
+        if is_module or packaged:
+            # The function that `python -m` calls, so the traceback has the same frames.
+            runpy._run_module_as_main(target if is_module else "__main__", is_module)  # type: ignore[attr-defined]
+        else:
+            loader = importlib.machinery.SourceFileLoader("__main__", file)
+            vars(main).update(__file__=file, __cached__=None, __loader__=loader)
+            text = loader.get_data(file) if source is None else source
+            exec(compile(text, file, "exec", dont_inherit=True), vars(main))
+
+    return start
+
+
+def new_main() -> ModuleType:
+    main = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    # The old __main__ must live on: we may be running in it.
+    sys.modules["__grader_main__"], sys.modules["__main__"] = sys.modules["__main__"], main
+    sys.modules["__mp_main__"] = main  # A spawned worker's classes are pickled under this name.
+    return main
+
+
+def wait_for_threads() -> None:
+    """Python does so before it exits, and they may be training."""
+    threading._shutdown()  # type: ignore[attr-defined]
 
 
 def find_module(name: str) -> importlib.machinery.ModuleSpec | None:

@@ -3,7 +3,8 @@
 import os
 import sys
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from types import FrameType, TracebackType
 from typing import Self
@@ -134,6 +135,16 @@ def _record_into(traces: list[TraceRecord]) -> None:
         _patches.close()
         _recorder.reset()
         names.forget_modules()
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Let PyTorch be as it is untraced, in every thread, for a while."""
+    traces, _recorder.traces = _recorder.traces, []
+    try:
+        yield
+    finally:
+        _recorder.traces = traces
 
 
 def _before_fork() -> None:

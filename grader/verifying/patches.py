@@ -1,0 +1,111 @@
+"""A patch: its edits, its diff, and writing it to its files."""
+
+import difflib
+import io
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+from grader import atomic
+from grader.errors import UnusableInput
+from grader.tracing.facts import WriteKind
+from grader.tracing.places import Place
+
+
+class Fault(NamedTuple):
+    """What an edit needs to know of a finding."""
+
+    writes: Sequence[Place]
+    saved: Place | None = None
+    backward: Place | None = None
+    write_kind: WriteKind | None = None
+    name: str = ""
+    is_result: bool = False
+
+
+class How(StrEnum):
+    OUT_OF_PLACE = auto()
+    NOT_INPLACE = auto()
+    WRITE_LATER = auto()
+    BACKWARD_EARLIER = auto()
+    STEP_LATER = auto()
+    COPY_FIRST = auto()
+    COPY_ARGUMENT = auto()
+    COPY_RESULT = auto()
+    COPY_INPUT = auto()
+    COPY_ON_SAVE = auto()
+    FORWARD_AGAIN = auto()
+
+
+class Edit(NamedTuple):
+    how: How
+    fault: Fault
+    file: str
+    line: int
+    """In the text that the earlier edits of its patch have left."""
+    text: bytes
+    """The whole file afterwards."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    originals: Mapping[str, bytes]
+    edits: tuple[Edit, ...] = ()
+
+    @property
+    def sources(self) -> dict[str, bytes]:
+        return {edit.file: edit.text for edit in self.edits}
+
+    def then(self, edit: Edit) -> "Patch":
+        return Patch(self.originals, (*self.edits, edit))
+
+    def original_line(self, edit: Edit) -> int:
+        """Where the user can find the line that an edit is about."""
+        earlier = Patch(self.originals, self.edits[: self.edits.index(edit)]).sources
+        old = self.originals[edit.file]
+        a, b = ([line.strip() for line in _lines(t)] for t in (old, earlier.get(edit.file, old)))
+        for _, start, end, first, last in difflib.SequenceMatcher(None, a, b).get_opcodes():
+            if first < edit.line <= last:
+                return max(1, min(start + edit.line - first, end))
+        return edit.line
+
+    def diff(self, labels: Mapping[str, str] | None = None) -> bytes:
+        """As `git apply` takes it in the current folder, with the files' own line endings."""
+        parts = []
+        for file, text in self.sources.items():
+            name = labels[file] if labels else relative(file)
+            old, new = (os.fsencode(f"{side}/{name}" + "\t" * (" " in name)) for side in "ab")
+            pair = _lines(self.originals[file]), _lines(text)
+            for line in difflib.diff_bytes(difflib.unified_diff, *pair, old, new):
+                is_whole = line.endswith(b"\n")
+                parts.append(line if is_whole else line + b"\n\\ No newline at end of file\n")
+        return b"".join(parts)
+
+    def write(self) -> None:
+        """Every draft is complete before any file is replaced."""
+        paths = {Path(file).resolve(): file for file in self.sources}
+        for path, file in paths.items():
+            if path.read_bytes() != self.originals[file]:
+                raise UnusableInput(
+                    f"{path.name} changed while the patch was being proved, so nothing was "
+                    "written. Run the command again."
+                )
+        with ExitStack() as drafts:
+            for path, file in paths.items():
+                draft = drafts.enter_context(atomic.draft_of(path))
+                draft.write_bytes(self.sources[file])
+                shutil.copymode(path, draft)
+
+
+def relative(file: str) -> str:
+    path, here = Path(file).resolve(), Path.cwd().resolve()
+    return Path(os.path.relpath(path, here) if path.drive == here.drive else path).as_posix()
+
+
+def _lines(text: bytes) -> list[bytes]:
+    return io.BytesIO(text).readlines()

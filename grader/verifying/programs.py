@@ -1,0 +1,104 @@
+"""The two things that can be verified: a script, and a notebook cell with its variables."""
+
+import gc
+import importlib.machinery
+import importlib.util
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from grader.tracing import places, script
+from grader.tracing.places import Owner
+
+Sources = Mapping[str, bytes]
+"""Patched texts, by the file name that Python compiles them under."""
+
+
+@dataclass(frozen=True)
+class Script:
+    path: str
+    args: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.path
+
+    def read(self, file: str) -> bytes | None:
+        """None if the file is not the user's own to edit."""
+        is_own = places.owner(file) is Owner.USER and os.path.isfile(file)
+        return Path(file).read_bytes() if is_own else None
+
+    def files(self) -> list[str]:
+        """Ask it in the process that has run the script."""
+        modules = (each for name, each in list(sys.modules.items()) if name != "__grader_main__")
+        files = (str(vars(each).get("__file__")) for each in modules if type(each) is ModuleType)
+        return [file for file in files if file.endswith(".py") and places.owner(file) is Owner.USER]
+
+    def prepare(self, sources: Sources) -> Callable[[], None]:
+        """The patched texts are used in the place of their files, which stay as they are."""
+        loader: Any = importlib.machinery.SourceFileLoader
+        get_code = loader.get_code
+
+        def patched_code(self: Any, name: str) -> Any:
+            if self.path in sources:
+                return self.source_to_code(sources[self.path], self.path)
+            return get_code(self, name)
+
+        loader.get_code = patched_code
+        _quote(sources)
+        own = sources.get(os.path.join(os.getcwd(), self.path))
+        return script.prepare(self.path, self.args, source=own)
+
+
+@dataclass(frozen=True)
+class Cell:
+    file: str
+    cells: Sources
+    """The Python of this cell, and of the earlier ones."""
+    variables: bytes
+    """Those that the cell reads, pickled before it ran."""
+    name = "this cell"
+
+    def read(self, file: str) -> bytes | None:
+        return self.cells.get(file)
+
+    def files(self) -> list[str]:
+        return list(self.cells)[::-1]
+
+    def prepare(self, sources: Sources) -> Callable[[], None]:
+        scope, texts = vars(script.new_main()), {**self.cells, **sources}
+        _quote(texts)
+        scope.update(pickle.loads(self.variables))
+        for file in sources.keys() - {self.file}:
+            _redefine(file, sources[file])
+        return lambda: exec(compile(texts[self.file], self.file, "exec"), scope)
+
+
+Program = Script | Cell
+
+
+def _quote(sources: Sources) -> None:
+    for file, text in sources.items():
+        places.register_source(file, importlib.util.decode_source(text))
+
+
+def _redefine(file: str, text: bytes) -> None:
+    """Give the functions of an earlier cell their patched code, without running that cell."""
+    patched = {code.co_qualname: code for code in _nested(compile(text, file, "exec"))}
+    for each in gc.get_objects():
+        if type(each) is FunctionType and each.__code__.co_filename == file:
+            code = patched.get(each.__code__.co_qualname)
+            if code and "<lambda>" not in code.co_name:
+                each.__code__ = code
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield each
+            yield from _nested(each)
