@@ -43,5 +43,7 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """`%load_ext grader` adds the `%%explain` magic."""
-    shell.register_magic_function(import_module("grader.notebook.magic").explain, "cell")
+    """`%load_ext grader` adds the `%%explain` and `%grader` magics."""
+    magic = import_module("grader.notebook.magic")
+    shell.register_magic_function(magic.explain, "cell")
+    shell.register_magic_function(magic.grader, "line")

@@ -23,7 +23,7 @@ from grader.drawing.timeline import timeline
 from grader.errors import UnusableInput
 from grader.explaining import blind_spots
 from grader.explaining.findings import explain
-from grader.notebook import answer_cells, display, figures, guide
+from grader.notebook import answer_cells, display, figures, graded, guide
 from grader.notebook import shell as shells
 from grader.notebook.display import Displayed
 from grader.tracing import findings, session
@@ -143,6 +143,7 @@ def setup(
         shell.extension_manager.load_extension("grader")
         guide.install(shell).is_set_up = True
         figures.follow_theme(shell)
+        graded.courses.add(loaded)
         for exercise in chosen.exercises:
             shell.user_ns.setdefault(exercise, answer_cells.NotRun(exercise))
         _bound.progress.opened(chosen.name)

@@ -17,7 +17,16 @@ from grader.checking.course import FORMAT, OWN_HELPERS, Course, Lesson, read_tex
 from grader.checking.exercise import AnyExercise, Exercise, FindLines, Quiz
 
 LIBRARY = "library"
-FOR_A_NOTEBOOK = ("tracing", "explaining", "drawing", "checking", "notebook")
+FOR_A_NOTEBOOK = (
+    "tracing",
+    "explaining",
+    "drawing",
+    "jobs",
+    "verifying",
+    "checking",
+    "notebook",
+    "cli",
+)
 _PACKAGE = Path(grader.__file__).parent
 _UNPACK = '''\
 #@title Run this cell first. It unpacks the checker and the exercises.

@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+import re
 import zlib
 from typing import Any
 
@@ -10,27 +11,46 @@ from IPython.core.error import UsageError
 from grader.checking import failures
 from grader.drawing.cards import Card, Code
 from grader.drawing.report import Ending, report
-from grader.notebook import answer_cells, display, guide
+from grader.explaining.words import joined
+from grader.notebook import answer_cells, display, graded, guide
 from grader.notebook import shell as shells
 from grader.tracing import places, session
+
+_OPTIONS = ("--no-advice", "--verify", "--fix")
+_ON_PURPOSE = r"--on-purpose[ =]+(\S+)"
 
 
 def explain(line: str, cell: str) -> Any:
     """Run the cell traced. Show PyTorch's error, the lines behind it and the graph, and go on.
 
-    With --no-advice, leave out how to fix it.
+    --no-advice        Leave out how to fix it.
+    --verify           Say whether the cell's gradients are right. It runs in another process.
+    --fix              Do so too, and offer a patch that has been proved.
+    --on-purpose NAME  With those two: this Function's gradient is meant to differ from the slope.
     """
-    if line.split() not in ([], ["--no-advice"]):
+    declared = re.findall(_ON_PURPOSE, line)
+    options = set(re.sub(_ON_PURPOSE, "", line).split())
+    if options - set(_OPTIONS):
         raise UsageError(
-            "Put your code on the lines below %%explain. Its only option is --no-advice."
+            f"Put your code on the lines below %%explain. Its options are {joined(_OPTIONS)}."
         )
-    shell, advice = shells.current(), not line.strip()
+    shell, advice = shells.current(), "--no-advice" not in options
     answer_cells.restore_timed_sources(shell)
     name = _file_name(cell)
     # The magic's own line is line 1, as in the editor. IPython drops leading blank lines.
     blank = len(cell) - len(cell.lstrip("\n"))
     places.register_source(name, "%%explain\n" + cell)
-    body = ast.parse("\n" * (1 + blank) + shell.transform_cell(cell), name)
+    code = "\n" * (1 + blank) + shell.transform_cell(cell)
+    body = ast.parse(code, name)
+    if options & {"--verify", "--fix"}:
+        from grader.notebook import verifying
+
+        print("This cell is run in other processes, so your variables stay as they are.")
+        for card in verifying.cards(
+            shell, name, code, "--fix" in options, declared, graded.starters()
+        ):
+            display.show(card)
+        return None
     last = body.body.pop() if body.body and isinstance(body.body[-1], ast.Expr) else None
     trace, result = session.Session(scope=shell.user_ns), None
     try:
@@ -66,3 +86,10 @@ def _file_name(cell: str) -> str:
         ):
             return file
     return f"<ipython-input-0-{zlib.crc32(cell.encode(errors='replace')):012x}>"
+
+
+def grader(line: str) -> None:
+    """Run a `grader` command as in a terminal, such as `%grader verify train.py`."""
+    from grader.notebook import command
+
+    command.run(line)

@@ -84,6 +84,8 @@ _TORCH_PLUMBING = (
 _AGENTS = frozenset({"step", "zero_grad", "load_state_dict", "_sync_module_buffers"})
 _declared: dict[str, Owner] = {}
 
+known_cells: set[str] = set()
+"""Cells of a notebook whose kernel is another process."""
 entry_frames: list[FrameType] = []
 """Frames that opened a trace. Code above them did not ask to be explained."""
 
@@ -284,7 +286,7 @@ def is_cell(file: str) -> bool:
     compiler = getattr(ipython and ipython.get_ipython(), "compile", None)
     # IPython 8 and later list their cells in the first, and Colab's IPython 7 in the second.
     lists = getattr(compiler, "_filename_map", ()), getattr(linecache, "_ipython_cache", ())
-    return file.startswith("<ipython-input-") or any(file in each for each in lists)
+    return file.startswith("<ipython-input-") or any(file in each for each in (*lists, known_cells))
 
 
 def running_cells() -> list[str]:

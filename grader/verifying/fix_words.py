@@ -1,6 +1,7 @@
 """Put the outcome of a search for a patch into cards."""
 
 import difflib
+import textwrap
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import decode_source
@@ -18,6 +19,7 @@ from grader.verifying.patches import Edit, How, Patch
 
 Show = Callable[[Patch], str]
 _SHOWN = 12
+_NEAREST: dict[Failure | None, int] = {Failure.NOT_VERIFIED: 0, Failure.RAISES: 2}
 _HOW = {
     How.OUT_OF_PLACE: "make a new tensor instead of writing to the old one",
     How.NOT_INPLACE: "turn `inplace` off",
@@ -109,7 +111,7 @@ def _none(outcome: Outcome) -> Card:
     if not outcome.failed:
         return Card("bad", title, [Text("No edit fits these lines, in a file of your own.")])
     # The ones that came nearest are the ones that the reader may want to finish by hand.
-    ranked = sorted(outcome.failed, key=lambda each: each.failure is not Failure.NOT_VERIFIED)
+    ranked = sorted(outcome.failed, key=lambda each: _NEAREST.get(each.failure, 1))
     blocks: list[Block] = []
     for trial in ranked[:_SHOWN]:
         edit = trial.patch.edits[-1]
@@ -150,4 +152,4 @@ def _changed(patch: Patch) -> str:
     texts = (earlier.sources.get(edit.file, patch.originals[edit.file]), edit.text)
     old, new = (decode_source(each).splitlines() for each in texts)
     lines = difflib.ndiff(old, new)
-    return "\n".join(line[1:].strip() for line in lines if line.startswith("+"))
+    return textwrap.dedent("\n".join(line[2:] for line in lines if line.startswith("+")))

@@ -5,27 +5,26 @@ pass is called wrong only if the step that is to blame has been found too.
 """
 
 import math
-import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeGuard
 
 import torch
 
 from grader.tracing.facts import LeafError
-from grader.verifying import slopes
-from grader.verifying.judgement import ON_PURPOSE, Answer, Culprit, Doubt, Judgement, Slope, Way
+from grader.verifying import slopes, suspects
+from grader.verifying.judgement import ON_PURPOSE, Answer, Doubt, Judgement, Slope
 from grader.verifying.replay import Gradients, Replay, Result
 from grader.verifying.slopes import Ruler, norm
-from grader.verifying.steps import Custom, Hook, Load, Pass, Step, Suspect, Unseen, leading_to
+from grader.verifying.steps import Custom, Load, Pass, Step, Unseen, leading_to
+from grader.verifying.suspects import Checked
 
 SAME = 1e-3
 """Two gradients of one tensor agree if they differ by less than this share."""
 SLOPE = 0.01
 LOW_PRECISION = 0.05
 """It takes the place of both in a program that computes in float16 or bfloat16."""
-WRONG = 0.02
+WRONG = 0.01
 """A custom backward that is off by less may be an approximation."""
 _NEGLIGIBLE = 1e-5
 """Of the largest gradient in the pass."""
@@ -34,19 +33,13 @@ _SLOPES_OF_TENSORS = 8
 
 class Judge:
     def __init__(self, one: Pass, declared: Collection[str], blamed: Collection[str]) -> None:
-        """What a `blamed` Function does is not on purpose: the tracer has found its fault."""
-        self._blamed = blamed
-        self._pass, self._narrow = one, Replay(one, is_wide=False)
+        self._pass, self._narrow, self._blamed = one, Replay(one, is_wide=False), blamed
         self._actual = {
             w: self._narrow.zeros(w) if w.gradient is None else w.gradient for w in one.wanted
         }
-        suspects = [each for each in reversed(one.steps) if _is_suspect(each, one)]
-        allowed = [each for each in suspects if _is_declared(each, declared)]
-        self._lines: dict[object, list[Suspect]] = {}
-        for step in (each for each in suspects if each not in allowed):
-            line = step.place and (step.place.file, step.place.line)
-            self._lines.setdefault((step.name, line), []).append(step)
-        names = tuple(dict.fromkeys(each.name for each in allowed))
+        lines = suspects.lines_of(one)
+        self._lines = [line for line in lines if not suspects.is_declared(line, declared)]
+        names = tuple(dict.fromkeys(line[0].name for line in lines if line not in self._lines))
         self._facts = Judgement(Answer.RIGHT, tensors=len(one.wanted), declared=names)
         self.meant: Gradients | None = None
         """The right gradient, once it is known."""
@@ -59,7 +52,7 @@ class Judge:
             return self._doubt(Doubt.NOT_FINITE)
         if self._calls_other_ranks():
             return self._doubt(Doubt.PROCESSES)
-        copied, result = self._narrow.gradient()
+        copied, result = self._narrow.gradient(one.wanted)
         if not self._reproduces(result):
             return self._doubt(Doubt.NOT_REPRODUCED)
         self.meant, errors = copied, self._errors(copied, self._tolerance(SAME))
@@ -67,13 +60,13 @@ class Judge:
         self._facts = replace(self._facts, copied_error=total, errors=errors)
         if not needs_slope and not self._lines:
             return self._facts
-        ruler = self._calibrated(copied)
-        if isinstance(ruler, Doubt):
-            return self._doubt(Doubt.LOW_PRECISION if self._is_low else ruler)
-        found = list(self._suspects(ruler, copied))
-        if wrong := next((each for each in found if each.answer is Answer.WRONG), None):
-            return wrong
-        return self._doubt(Doubt.UNEXPLAINED) if errors else next(iter(found), self._facts)
+        ruler, doubt = self._calibrated(copied)
+        blaming = self._blaming(ruler, is_calibrated=not doubt) if ruler and self._lines else None
+        if blaming and (blaming.answer is Answer.WRONG or not errors):
+            return blaming
+        if doubt:
+            return self._doubt(Doubt.LOW_PRECISION if self._is_low else doubt)
+        return self._doubt(Doubt.UNEXPLAINED) if errors else self._facts
 
     @property
     def _is_low(self) -> bool:
@@ -104,118 +97,100 @@ class Judge:
                 found.append(LeafError(wanted.name, tuple(actual.shape), moved / (size or moved)))
         return _worst_first(found)
 
-    def _calibrated(self, copied: Gradients) -> Ruler | Doubt:
-        """A ruler by which the slope agrees with the first witness, where no suspect has a say."""
-        doubt, best = Doubt.NOISE, math.inf
-        suspects = [
-            step for line in self._lines.values() for step in line if not isinstance(step, Hook)
-        ]
+    def _calibrated(self, copied: Gradients) -> tuple[Ruler | None, Doubt | None]:
+        """A ruler by which the slope agrees with the first witness, or else the nearest one."""
+        nearest, doubt, best = None, Doubt.NOISE, math.inf
+        steps = [step for line in self._lines for step in line]
         for ruler in slopes.rulers(self._pass, self._narrow):
             try:
+                if steps and not self._reproduces(ruler.replay.run({}, steps)):
+                    doubt = doubt if nearest else Doubt.NOT_REPRODUCED
+                    continue
                 direction = ruler.along(copied)
                 seen, expected = ruler.measure(direction), slopes.claimed(copied, direction)
-                is_usable = not suspects or self._reproduces(ruler.replay.run({}, suspects))
             except Exception:  # Some ops, and many custom kernels, have no float64.
                 continue
             if (error := Slope(seen.slope, expected).error) < best:
                 slope = Slope(seen.slope, slopes.claimed(self._actual, direction))
                 best, self._facts = error, replace(self._facts, slope=slope)
-                is_kink = ruler.replay.is_wide and seen.bend > abs(seen.slope - expected) / 2
-                doubt = Doubt.KINK if is_kink else doubt
             if error <= self._tolerance(SLOPE):
-                if is_usable:
-                    return ruler
-                doubt = Doubt.NOT_REPRODUCED
-        return doubt
+                return ruler, None
+            if nearest is None:
+                is_kink = ruler.replay.is_wide and seen.bend > abs(seen.slope - expected) / 2
+                nearest, doubt = ruler, Doubt.KINK if is_kink else Doubt.NOISE
+        return nearest, doubt
 
-    def _suspects(self, ruler: Ruler, copied: Gradients) -> Iterator[Judgement]:
-        """Try each line in the order of backward, and trust the others."""
-        directions = (ruler.at_random(copied), ruler.along(copied)) if self._lines else ()
-        trusting = [ruler.measure(each).slope for each in directions]
-        for line in self._lines.values():
-            step = line[0]
-            if isinstance(step, Hook):
-                yield self._blaming(Way.HOOK, step, self._doubt(Doubt.ON_PURPOSE))
-                continue
-            seen = [ruler.measure(each, line) for each in directions]
-            gaps = [abs(each.slope - slope) for each, slope in zip(seen, trusting, strict=True)]
-            if max(gaps) <= (SAME if ruler.replay.is_wide else SLOPE) and not self._is_low:
-                continue
-            way = Way.BACKWARD if step.name in self._blamed else _way(line, seen[0].is_flat)
-            if way in ON_PURPOSE:
-                if max(gaps) > self._tolerance(SAME):
-                    yield self._blaming(way, step, self._doubt(Doubt.ON_PURPOSE))
-                continue
-            worst = gaps.index(max(gaps))
-            slope = Slope(seen[worst].slope, slopes.claimed(self._actual, directions[worst]))
-            facts = self._size_up(ruler, line, directions[worst], slope)
-            if facts and seen[worst].bend > gaps[worst] / 2:
-                yield self._blaming(way, step, self._doubt(Doubt.KINK))
-            elif facts:
-                yield self._blaming(way, step, facts)
+    def _blaming(self, ruler: Ruler, is_calibrated: bool) -> Judgement | None:
+        """None if each suspect passes back the slope at its inputs."""
+        limit = self._tolerance(SAME if ruler.replay.is_wide else SLOPE)
+        checked = [suspects.check(line, ruler, self._blamed) for line in self._lines]
+        off = [each for each in checked if not each.error <= limit]
+        meant_so = [each for each in off if each.way in ON_PURPOSE]
+        faulty = [each for each in off if each not in meant_so and not each.is_at_kink]
+        if faulty:
+            tried = [step for each in checked if each not in meant_so for step in each.line]
+            is_blocked = bool(meant_so or self._facts.declared)
+            if facts := self._size_up(ruler, faulty, tried, is_calibrated, is_blocked):
+                return replace(facts, culprit=faulty[0].culprit)
+        for each in meant_so or [each for each in off if each not in faulty]:
+            doubt = Doubt.ON_PURPOSE if meant_so else Doubt.KINK
+            return replace(self._doubt(doubt), culprit=each.culprit, slope=each.slope)
+        return None
 
     def _size_up(
-        self, ruler: Ruler, line: Sequence[Step], direction: Gradients, slope: Slope
+        self,
+        ruler: Ruler,
+        faulty: Sequence[Checked],
+        tried: Sequence[Step],
+        is_calibrated: bool,
+        is_blocked: bool,
     ) -> Judgement | None:
-        """Each tensor's error. None if there is none to speak of."""
-        meant = None
+        """Each tensor's error. None if there is none to speak of.
+
+        No slope passes through a step that differs from it on purpose. That blocks the way.
+        """
+        direction, meant = ruler.at_random(self._actual), None
+        slope = Slope(
+            ruler.measure(direction, tried).slope, slopes.claimed(self._actual, direction)
+        )
+        steps = [step for each in faulty for step in each.line]
         with suppress(Exception):  # A forward that uses NumPy, say, cannot be differentiated.
-            opened = ruler.replay.gradient(line)[0]
+            opened = ruler.replay.gradient(self._pass.wanted, tried, steps)[0]
             missed = abs(slopes.claimed(opened, direction) - slope.measured)
-            meant = opened if missed <= abs(slope.claimed - slope.measured) / 20 else None
+            meant = opened if missed <= abs(slope.claimed - slope.measured) / 20 + SAME else None
         tolerance = self._tolerance(SAME)
-        errors = self._errors(meant, tolerance) if meant else self._errors_of_slopes(ruler, line)
-        facts = replace(self._facts, errors=errors, errors_are_of_slopes=not meant, slope=slope)
-        if meant and not errors:
+        errors = (
+            self._errors(meant, tolerance) if meant else self._errors_of_slopes(ruler, steps, tried)
+        )
+        if meant and not errors and not is_blocked:
             return None
-        if self._is_low or not errors or (errors[0].error or 0) < WRONG:
-            doubt = Doubt.LOW_PRECISION if self._is_low else Doubt.SLIGHT if errors else Doubt.NOISE
+        worst = (errors[0].error or 0) if errors else 0
+        if is_calibrated and (is_blocked or not meant):  # These errors may leave much out.
+            worst = max(worst, faulty[0].error)
+        facts = replace(
+            self._facts, errors=errors, errors_are_of_slopes=not meant, slope=faulty[0].slope
+        )
+        if self._is_low or worst < (WRONG if ruler.replay.is_wide else 10 * WRONG):
+            doubt = Doubt.LOW_PRECISION if self._is_low else Doubt.SLIGHT if worst else Doubt.NOISE
             return replace(facts, answer=Answer.CANNOT_TELL, doubt=doubt)
         self.meant = meant and {w: g.to(w.tensor.dtype) for w, g in meant.items()}
         return replace(facts, answer=Answer.WRONG)
 
-    def _errors_of_slopes(self, ruler: Ruler, line: Sequence[Step]) -> tuple[LeafError, ...]:
-        steps = leading_to((value for step in line for value in step.reads), self._pass.steps)
+    def _errors_of_slopes(
+        self, ruler: Ruler, faulty: Sequence[Step], tried: Sequence[Step]
+    ) -> tuple[LeafError, ...]:
+        steps = leading_to((value for step in faulty for value in step.reads), self._pass.steps)
         behind = {id(step.leaf) for step in steps if isinstance(step, Load)}
         found = []
         for wanted in [w for w in self._actual if id(w.tensor) in behind][:_SLOPES_OF_TENSORS]:
             own = {wanted: self._actual[wanted]}
             direction = ruler.along(own) if norm(own[wanted]) else ruler.at_random(own)
             claimed = slopes.claimed(own, direction)
-            trusting, trying = (ruler.measure(direction, each).slope for each in ((), line))
-            if abs(trusting - claimed) <= SLOPE * max(abs(trying), abs(claimed)):
+            trusting, trying = (ruler.measure(direction, each).slope for each in ((), tried))
+            if abs(trusting - claimed) <= SAME * max(abs(trying), abs(claimed)):
                 error = abs(trying - claimed) / (abs(trying) or abs(claimed) or 1)
                 found += [LeafError(wanted.name, tuple(wanted.tensor.shape), error)]
-        return _worst_first([each for each in found if (each.error or 0) > SLOPE])
-
-    def _blaming(self, way: Way, step: Suspect, facts: Judgement) -> Judgement:
-        return replace(facts, culprit=Culprit(way, step.name, step.place))
-
-
-def _is_suspect(step: Step, one: Pass) -> TypeGuard[Suspect]:
-    if isinstance(step, Hook):
-        return one.key in step.added
-    # The slope in a tensor that is no leaf depends on whether it is nudged before a write.
-    is_clear = isinstance(step, Custom) or not any(each.value for each in one.wanted)
-    return isinstance(step, Suspect) and is_clear
-
-
-def _is_declared(step: Suspect, declared: Collection[str]) -> bool:
-    stack = step.place.stack if step.place else ()
-    lines = {f"{os.path.basename(place.file)}:{place.line}" for place in stack}
-    lines |= {str(step.place.line)} if step.place else set()
-    return any(each == step.name or os.path.basename(each) in lines for each in declared)
-
-
-def _way(line: Sequence[Suspect], is_flat: bool) -> Way:
-    customs = [step for step in line if isinstance(step, Custom)]
-    if is_flat:
-        return Way.FLAT
-    if any(not edit.is_declared for step in customs for edit in step.edits):
-        return Way.NOT_MARKED_DIRTY
-    if customs:
-        return Way.IDENTITY if all(step.is_identity for step in customs) else Way.BACKWARD
-    return Way.UNRECORDED_WRITE
+        return _worst_first([each for each in found if (each.error or 0) > 2 * SAME])
 
 
 def _distance(actual: Gradients, meant: Gradients) -> float:

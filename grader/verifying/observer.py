@@ -50,8 +50,7 @@ class _Observer:
         session.record_of(self._trace).follow = Children(self._folder, Limits(plan.passes)).follow
         repeatable.seed()
         repeatable.divert_checkpoints(self._folder)
-        if plan.look_until > plan.passes:
-            repeatable.before_writing(self._folder, self._stop_if_enough)
+        repeatable.before_writing(self._folder, self._stop_before_writing)
         copying = torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda each: each)
         try:
             start = plan.program.prepare(plan.sources)
@@ -69,8 +68,15 @@ class _Observer:
     def _finished(self) -> list[Pass]:
         return [each for each in self._passes.seen if each.has_finished]
 
-    def _stop_if_enough(self) -> None:
-        if len(self._finished()) >= self._plan.passes and not self._has_ended:
+    def _stop_before_writing(self) -> None:
+        """Not even a `finally` block may save a checkpoint, when backward or an edit has failed."""
+        if self._has_ended or self._passes.is_paused:
+            return
+        if isinstance(error := sys.exception(), RuntimeError | AttributeError | TypeError):
+            is_ours = self._plan.sources or session.findings_of(self._trace)
+            if is_ours and any(_own_lines(error)):
+                self._end(Ending.FAILED, error)
+        if len(self._finished()) >= self._plan.passes:
             self._end(Ending.STOPPED)
 
     def _before(self, one: Pass, roots: Sequence[Any]) -> None:
@@ -136,8 +142,7 @@ class _Observer:
         run.files = plan.program.files()
         if failure:
             run.error = "".join(traceback.format_exception_only(failure)).strip()
-            lines = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(failure.__traceback__)]
-            own = [line for line in lines if places.owner(line[0]) is Owner.USER]
+            own = _own_lines(failure)
             run.error_place = places.place_at(*own[-1], "") if own else None
         if ending is Ending.FINISHED:
             with self._tape.own_work():
@@ -162,6 +167,11 @@ class _Observer:
                 found |= own
                 found |= {f"{path}.{key}": each for key, each in names.tensors_in(vars(layer))}
         return {name: _sketch(name, t) for name, t in found.items() if internals.is_ordinary(t)}
+
+
+def _own_lines(error: BaseException) -> list[tuple[str, int]]:
+    lines = ((f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__))
+    return [line for line in lines if places.owner(line[0]) is Owner.USER]
 
 
 def _sketch(name: str, tensor: Tensor) -> Sketch:

@@ -62,21 +62,30 @@ class Cell:
     """The Python of this cell, and of the earlier ones."""
     variables: bytes
     """Those that the cell reads, pickled before it ran."""
+    locked: frozenset[str] = frozenset()
+    """The cells that no patch may touch."""
     name = "this cell"
 
     def read(self, file: str) -> bytes | None:
-        return self.cells.get(file)
+        return None if file in self.locked else self.cells.get(file)
 
     def files(self) -> list[str]:
         return list(self.cells)[::-1]
 
+    def quote(self, sources: Sources) -> None:
+        places.known_cells.update(self.cells)
+        _quote({**self.cells, **sources})
+
     def prepare(self, sources: Sources) -> Callable[[], None]:
-        scope, texts = vars(script.new_main()), {**self.cells, **sources}
-        _quote(texts)
-        scope.update(pickle.loads(self.variables))
+        script.new_main()
+        self.quote(sources)
+        function, variables = pickle.loads(self.variables)
+        scope = function.__globals__
+        scope.update(variables)
         for file in sources.keys() - {self.file}:
             _redefine(file, sources[file])
-        return lambda: exec(compile(texts[self.file], self.file, "exec"), scope)
+        text = sources.get(self.file, self.cells[self.file])
+        return lambda: exec(compile(text, self.file, "exec"), scope)
 
 
 Program = Script | Cell

@@ -50,10 +50,12 @@ class Replay:
         self.lowest_precision = 0.0
         """The largest machine epsilon among the tensors that it has computed."""
 
-    def gradient(self, opened: Collection[Step] = ()) -> tuple[Gradients, Result]:
+    def gradient(
+        self, wanted: Sequence[Wanted], tried: Collection[Step] = (), opened: Collection[Step] = ()
+    ) -> tuple[Gradients, Result]:
         """With every saved tensor copied. The forward of an opened suspect is differentiated."""
-        probes = {w: self.zeros(w).requires_grad_() for w in self._pass.wanted}
-        result = self.run(probes, opened, is_opened=True)
+        probes = {w: self.zeros(w).requires_grad_() for w in wanted}
+        result = self.run(probes, tried, opened)
         if not result.objective.requires_grad or not probes:
             return {w: self.zeros(w) for w in probes}, result
         found = torch.autograd.grad(result.objective, [*probes.values()], materialize_grads=True)
@@ -64,11 +66,14 @@ class Replay:
         return wide(zeros) if self.is_wide else zeros
 
     def run(
-        self, nudges: Gradients, tried: Collection[Step] = (), is_opened: bool = False
+        self,
+        nudges: Gradients,
+        tried: Collection[Step] = (),
+        opened: Collection[Step] | None = None,
     ) -> Result:
-        run = _Run(self, self._pass, nudges, tried, is_opened)
+        run = _Run(self, self._pass, nudges, set(tried), set(opened or ()))
         with ExitStack() as stack:
-            stack.enter_context(torch.set_grad_enabled(is_opened or self._has_gradients))
+            stack.enter_context(torch.set_grad_enabled(opened is not None or self._has_gradients))
             stack.enter_context(torch.autograd.graph.saved_tensors_hooks(run.pack, _unpack))
             stack.enter_context(_Widening() if self.is_wide else nullcontext())
             for step in self._pass.steps:
@@ -86,11 +91,16 @@ class Replay:
 
 class _Run:
     def __init__(
-        self, replay: Replay, one: Pass, nudges: Gradients, tried: Collection[Step], is_opened: bool
+        self, replay: Replay, one: Pass, nudges: Gradients, tried: set[Step], opened: set[Step]
     ) -> None:
-        self._replay, self._key, self._tried, self._is_opened = replay, one.key, tried, is_opened
+        self._replay, self._key, self._tried, self._opened = replay, one.key, tried, opened
         self._at_leaves = {id(w.tensor): nudge for w, nudge in nudges.items() if not w.value}
-        self._after = [(w.made_at, w.value, nudge) for w, nudge in nudges.items() if w.value]
+        self._around: dict[tuple[Step | None, bool], dict[Value, Tensor]] = {}
+        """The other nudges, by their step, and whether they come before it."""
+        for wanted, nudge in nudges.items():
+            if wanted.value:
+                key = wanted.before or wanted.made_at, wanted.before is not None
+                self._around.setdefault(key, {})[wanted.value] = nudge
         self._saved: list[list[Tensor]] = []
         self.twins: dict[Value, Tensor] = {}
         self.terms: list[Tensor] = []
@@ -104,6 +114,18 @@ class _Run:
         self.terms.append(dot(gradient, twin))
 
     def do(self, step: Step, has_gradients: bool) -> None:
+        twins, kept = self.twins, {}
+        for value, nudge in self._around.get((step, True), {}).items():
+            if value in step.makes:
+                twins[value] += nudge
+            else:  # Only this step is to see it.
+                kept[value], twins[value] = twins[value], twins[value] + nudge
+        self._do(step, has_gradients)
+        twins.update(kept)
+        for value, nudge in self._around.get((step, False), {}).items():
+            twins[value] = twins[value] + nudge
+
+    def _do(self, step: Step, has_gradients: bool) -> None:
         twins = self.twins
         if isinstance(step, Load):
             twin = self._replay.tensor(step.constant).clone()
@@ -127,9 +149,6 @@ class _Run:
             self._apply(step.edit)
         elif isinstance(step, Hook) and self._key in step.added:
             self.add(step.added[self._key], twins[step.reads[0]])
-        for made_at, value, nudge in self._after:
-            if made_at is step:
-                twins[value] = twins[value] + nudge
 
     def _call(self, call: Call, func: Any, is_custom: bool = False) -> list[Tensor]:
         given: list[Tensor] = []
@@ -166,7 +185,7 @@ class _Run:
 
     def _custom(self, step: Custom) -> None:
         func, function = step.call.func, step.function
-        if function and self._is_opened and step in self._tried:
+        if function and step in self._opened:
             takes_ctx = function.setup_context is torch.autograd.Function.setup_context
             context = (_Context(),) if takes_ctx else ()
             outputs = self._call(step.call, lambda *a: function.forward(*context, *a), True)

@@ -1,6 +1,6 @@
 """What a tape holds: the forward pass as steps that can be run again, and the backward passes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -76,6 +76,8 @@ class Suspect(Step):
     """A step whose gradient is not one of PyTorch's own formulas."""
 
     name: str
+    inputs: Mapping[Value, Tensor] = field(default_factory=dict)
+    """Each with zeros of its shape."""
 
 
 @dataclass(eq=False)
@@ -128,6 +130,8 @@ class Wanted:
     value: Value | None = None
     """None for a leaf, which has a new Value whenever it has changed."""
     made_at: Step | None = None
+    before: Step | None = None
+    """If set, only the gradient that this step passes back is wanted."""
     gradient: Tensor | None = None
 
 

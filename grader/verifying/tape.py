@@ -95,7 +95,8 @@ class Tape(TorchFunctionMode):
                 yield self._unrecorded(name, func, args, kwargs, target, owner, has_grad)
         if not has_grad or not any(map(is_live, inputs)):
             return
-        joining = [t for t in written if is_value and not is_live(t) and t.is_floating_point()]
+        inexact = (t for t in written if t.is_floating_point() or t.is_complex())
+        joining = [t for t in inexact if is_value and not is_live(t)]
         known = {id(each): self.values.join(each) for each in joining}
         call = self.call(func, args, kwargs, known, has_grad)
         call.writes = bool(written)
@@ -199,6 +200,7 @@ class Tape(TorchFunctionMode):
                 place=places.locate(name).place,
                 reads=call.reads,
                 makes=[*made, *(edit.value for edit in edits)],
+                inputs={known[id(t)]: _zeros(t) for t, _, _ in before},
                 call=call,
                 function=function,
                 given=given,
@@ -232,10 +234,12 @@ class Tape(TorchFunctionMode):
         known = {id(target): self.values.view(owner.value, target)}
         call = self.call(func, args, kwargs, known, has_grad)
         call.writes = True
+        given = (t for t in calls.tensors((*args, *kwargs.values())) if t is not target)
+        others = {known[id(t)]: _zeros(t) for t in given if isinstance(known[id(t)], Value)}
 
         def finish(_: Any) -> None:
             edit = Edit(owner.value, before, regions.view(storage, owner.layout).clone())
-            self._wrote(name, call, edit)
+            self._wrote(name, call, edit, others)
 
         return finish
 
@@ -245,13 +249,18 @@ class Tape(TorchFunctionMode):
             return
         value = self.values.of(tensor)
         if isinstance(value, Value) and tensor.shape == new.shape:
-            call = self.call(Tensor.copy_, (tensor, new), {}, {id(tensor): value}, has_grad)
-            self._wrote("data=", call, Edit(value, tensor.detach().clone(), new.detach().clone()))
+            known: dict[int, Any] = {id(tensor): value}
+            call = self.call(Tensor.copy_, (tensor, new), {}, known, has_grad)
+            others = {known[id(new)]: _zeros(new)} if isinstance(known[id(new)], Value) else {}
+            edit = Edit(value, tensor.detach().clone(), new.detach().clone())
+            self._wrote("data=", call, edit, others)
             yield lambda _: self.values.own(tensor, value)
 
-    def _wrote(self, name: str, call: Call, edit: Edit) -> None:
-        facts = {"name": name, "place": places.locate(name).place, "call": call, "edit": edit}
-        self.values.add(UnrecordedWrite(**facts, reads=call.reads, makes=[edit.value]))  # type: ignore[arg-type]
+    def _wrote(self, name: str, call: Call, edit: Edit, others: dict[Value, Tensor]) -> None:
+        step = UnrecordedWrite(name=name, call=call, edit=edit, place=places.locate(name).place)
+        step.reads, step.makes = call.reads, [edit.value]
+        step.inputs = others | {edit.value: _zeros(edit.before)}
+        self.values.add(step)
 
     def _watched(self, tensor: Tensor, hook: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
         step = Hook(name=getattr(hook, "__name__", "hook"), place=places.locate("hook").place)
@@ -275,6 +284,10 @@ class Tape(TorchFunctionMode):
 
 
 _NO_VALUE = Value()
+
+
+def _zeros(like: Tensor) -> Tensor:
+    return torch.zeros((), dtype=like.dtype, device=like.device).expand(like.shape)
 
 
 def _same(first: Tensor, second: Tensor) -> bool:

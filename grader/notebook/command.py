@@ -1,0 +1,28 @@
+"""Run the `grader` command from a notebook, whose library may not be installed."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+
+def run(line: str) -> None:
+    arguments = [each.strip("\"'") for each in shlex.split(line, posix=False)]  # Keeps C:\a whole.
+    path = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(path), "PYTHONIOENCODING": "utf-8"}
+    with subprocess.Popen(
+        [sys.executable, "-m", "grader", *arguments],
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    ) as command:
+        try:
+            for text in command.stdout or ():
+                print(text, end="")
+        except KeyboardInterrupt:
+            command.terminate()
+            raise
