@@ -16,6 +16,7 @@ from grader.checking.course import Course
 from grader.checking.exercise import Function, Reason
 from grader.checking.progress import FILE_NAME, Progress
 from grader.checking.verdict import Outcome
+from grader.drawing import report
 from grader.drawing.cards import Card, Link, Text
 from grader.drawing.graph import Graph
 from grader.drawing.picture import Picture
@@ -27,6 +28,7 @@ from grader.notebook import answer_cells, display, figures, graded, guide
 from grader.notebook import shell as shells
 from grader.notebook.display import Displayed
 from grader.tracing import findings, session
+from grader.tracing.film import Filming
 from grader.tracing.views import graph_at
 
 
@@ -68,10 +70,14 @@ class Trace(session.Session):
         """The saves of, and the writes to, the tensors that matter in that graph."""
         return timeline(session.history_of(self))
 
+    def steps(self) -> Picture:
+        """The player, which steps through that graph's forward and backward passes."""
+        return report.player(self)
+
 
 def trace() -> Trace:
     """Record the code in a `with` block. It behaves as it does untraced, exceptions included."""
-    return Trace()
+    return Trace(filming=Filming.IN_CASE)
 
 
 def draw(tensor: Tensor) -> Graph:

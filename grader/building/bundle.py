@@ -66,7 +66,8 @@ def zipped(contents: Mapping[str, bytes], executable: tuple[str, ...] = ()) -> b
 
 
 def library(*packages: str) -> dict[str, bytes]:
-    files = [file for folder in ("", *packages) for file in (_PACKAGE / folder).glob("*.py")]
+    files = [file for folder in ("", *packages) for file in (_PACKAGE / folder).glob("*.*")]
+    files = [file for file in files if file.suffix in (".py", ".js", ".css")]
     return {
         f"grader/{file.relative_to(_PACKAGE).as_posix()}": read_text(file).encode()
         for file in files

@@ -31,11 +31,13 @@ def _script_command(function: Callable[..., int]) -> click.Command:
 @click.option(
     "--passes", type=click.IntRange(1), metavar="N", help="Stop the script after N backward passes."
 )
+@click.option("--steps", "steps_out", metavar="OUT.html", help="Write the step-by-step player.")
 @click.option("--fail-fast", is_flag=True, help="Stop the script at the first finding.")
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as in python -m.")
 def explain(
     json_out: str | None,
     graph_out: str | None,
+    steps_out: str | None,
     passes: int | None,
     fail_fast: bool,
     is_module: bool,
@@ -57,7 +59,10 @@ def explain(
         raise UnusableInput(
             f"Cannot draw to {graph_out}. End it with one of {', '.join(Graph.formats)}."
         )
-    job = Job(Output(json_path, graph_path), Limits(passes, fail_fast))
+    steps_path = _output(steps_out)
+    if steps_path and steps_path.suffix.lower() != ".html":
+        raise UnusableInput(f"The player is a web page, so end {steps_out} with .html.")
+    job = Job(Output(json_path, graph_path, steps_path), Limits(passes, fail_fast))
     return job.run(script, args, is_module)
 
 

@@ -8,7 +8,7 @@ from grader.explaining import locations
 from grader.explaining.words import known, shape
 from grader.tracing import places
 from grader.tracing.facts import State
-from grader.tracing.history import Occasion
+from grader.tracing.history import Node, Occasion
 from grader.tracing.places import Owner, Place
 from grader.tracing.views import GraphView, NodeView, SavedView
 
@@ -54,7 +54,7 @@ def main_place(found: Iterable[Place | None]) -> Place | None:
     return max(own, key=lambda place: files[place.file], default=None)
 
 
-def lines_of(nodes: Sequence[NodeView]) -> str:
+def lines_of(nodes: Sequence[NodeView | Node]) -> str:
     found = [node.place for node in nodes if node.place]
     lines = sorted({place.line for place in found})
     if len({place.file for place in found}) != 1 or places.owner(found[0].file) is Owner.COURSE:

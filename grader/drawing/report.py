@@ -6,6 +6,7 @@ from enum import Enum, auto
 from grader.drawing import cards
 from grader.drawing.cards import Block, Card, Folded, Text
 from grader.drawing.graph import Graph
+from grader.drawing.player import Player
 from grader.drawing.timeline import blames_an_update, timeline
 from grader.explaining import blind_spots
 from grader.explaining.findings import explain
@@ -28,38 +29,50 @@ class Ending(Enum):
     INTERRUPTED = auto()
 
 
-def pictures(history: History) -> list[Block]:
-    graph = Graph(graph_at(history))
+def player(trace: Session) -> Player:
+    found = session.findings_of(trace)
+    return Player(session.history_of(trace), found[0][0] if found else None)
+
+
+def pictures(finding: Finding, history: History, steps: bool) -> list[Block]:
+    graph = Player(history, finding) if steps else Graph(graph_at(history))
     return [graph, timeline(history)] if blames_an_update(history) else [graph]
 
 
-def card(finding: Finding, history: History, advice: bool = True, lead: str = "") -> Card:
+def card(
+    finding: Finding, history: History, advice: bool = True, lead: str = "", steps: bool = False
+) -> Card:
     told = explain(finding)
     notes = cards.notes(told.causes + told.advice if advice else told.causes)
     harm = notes[:1] if finding.harm else []  # It is what the reader wants to know first.
-    blocks = [*cards.lines_of(told), *harm, *pictures(history), *notes[len(harm) :]]
+    blocks = [*cards.lines_of(told), *harm, *pictures(finding, history, steps), *notes[len(harm) :]]
     return Card("bad", lead + told.title, blocks)
 
 
-def report(trace: Session, ending: Ending = Ending.FINISHED, advice: bool = True) -> list[Card]:
+def report(
+    trace: Session, ending: Ending = Ending.FINISHED, advice: bool = True, steps: bool = False
+) -> list[Card]:
+    """With `steps`, the player takes the place of the first graph."""
     record, summary = session.record_of(trace), session.summary_of(trace)
     found = summary.findings
-    made = [card(*each, advice) for each in found[:SHOWN]]
+    made = [card(*each, advice, steps=steps and each is found[0]) for each in found[:SHOWN]]
     made[1:] = [Card("bad", each.title, _first_lines(each)) for each in made[1:]]
     if more := found[SHOWN:]:
         made.append(Card("bad", f"And {count(len(more), 'more finding')}. Fix these first."))
     if record.pending and not found:
-        made.append(pending(record.pending, record.history(), advice))
+        made.append(pending(record.pending, record.history(), advice, steps))
     if made:
         return made + unseen(summary)
     view = graph_at(record.history())
-    return [all_clear(summary, ending, [Graph(view)] if view.nodes else [])]
+    return [
+        all_clear(summary, ending, [player(trace) if steps else Graph(view)] if view.nodes else [])
+    ]
 
 
-def pending(finding: Finding, history: History, advice: bool = True) -> Card:
+def pending(finding: Finding, history: History, advice: bool = True, steps: bool = False) -> Card:
     raises = finding.kind is Kind.STALE
     lead = "Backward will fail here. " if raises else "Backward has not run yet. "
-    return card(finding, history, advice, lead)
+    return card(finding, history, advice, lead, steps)
 
 
 def unseen(summary: Summary) -> list[Card]:

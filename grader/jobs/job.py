@@ -28,7 +28,7 @@ _STRAGGLER_SECONDS = 5
 
 class Job:
     def __init__(self, output: Output, limits: Limits) -> None:
-        self._output, self._limits, self._trace = output, limits, Session()
+        self._output, self._limits, self._trace = output, limits, Session(filming=output.filming)
         self._children: Children | None = None
         self._lock = threading.RLock()
         self._status: int | None = None
@@ -66,7 +66,9 @@ class Job:
     @contextmanager
     def _follow(self, process: BaseProcess) -> Iterator[None]:
         if self._children is None:
-            self._children = Children(Path(tempfile.mkdtemp(prefix="grader-")), self._limits)
+            self._children = Children(
+                Path(tempfile.mkdtemp(prefix="grader-")), self._limits, self._output.filming
+            )
             _thread.start_new_thread(self._listen, (self._children,))
         with self._children.follow(process):
             yield

@@ -13,11 +13,13 @@ from grader.drawing import report
 from grader.drawing.cards import Card, Text
 from grader.drawing.graph import Graph
 from grader.drawing.picture import CannotDraw
+from grader.drawing.player import Player
 from grader.drawing.report import Ending
 from grader.explaining import blind_spots
 from grader.explaining.findings import explain
 from grader.explaining.words import count, joined
 from grader.tracing import session
+from grader.tracing.film import Filming
 from grader.tracing.findings import Finding
 from grader.tracing.places import Place
 from grader.tracing.session import Session
@@ -26,8 +28,11 @@ from grader.tracing.views import graph_at
 
 
 class Output:
-    def __init__(self, json_path: Path | None, graph_path: Path | None) -> None:
-        self._json_path, self._graph_path = json_path, graph_path
+    def __init__(
+        self, json_path: Path | None, graph_path: Path | None, steps_path: Path | None
+    ) -> None:
+        self._json_path, self._graph_path, self._steps_path = json_path, graph_path, steps_path
+        self.filming = Filming.ASKED if steps_path else Filming.OFF
         self._stream = sys.stderr  # The script may put its own in its place.
         self._lead = f"\n[rank{os.environ['RANK']}] " if "RANK" in os.environ else "\n"
         self._seen: set[tuple[object, bool]] = set()
@@ -52,10 +57,13 @@ class Output:
             self._say(report.pending(record.pending, record.history()), *report.unseen(summary))
         else:
             self._say(report.all_clear(summary, ending))
-        if self._graph_path:
-            history = found[0][1] if found else session.history_of(trace)
+        if self._graph_path or self._steps_path:
+            finding, history = found[0] if found else (None, session.history_of(trace))
             try:
-                Graph(graph_at(history)).save(self._graph_path)
+                if self._steps_path:
+                    Player(history, finding).save(self._steps_path)
+                if self._graph_path:
+                    Graph(graph_at(history)).save(self._graph_path)
             except CannotDraw as error:
                 self._say(Card("", str(error)))
 

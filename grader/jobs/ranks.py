@@ -18,6 +18,7 @@ import torch
 from grader import atomic
 from grader.jobs import signals
 from grader.tracing import places, session
+from grader.tracing.film import Filming
 from grader.tracing.places import Owner
 from grader.tracing.session import Session
 from grader.tracing.summary import Summary
@@ -42,14 +43,18 @@ class Note(NamedTuple):
 
 
 class Children:
-    def __init__(self, folder: Path, limits: Limits, name: str = "") -> None:
-        self.folder, self.limits, self._name = folder, limits, name
+    def __init__(
+        self, folder: Path, limits: Limits, filming: Filming = Filming.OFF, name: str = ""
+    ) -> None:
+        self.folder, self.limits, self._filming, self._name = folder, limits, filming, name
         self.started = 0
 
     @contextmanager
     def follow(self, process: BaseProcess) -> Iterator[None]:
         file = self.folder / f"{self._name}{self.started:05}.pickle"
-        traced = _TracedRun(process, self.started, file, self.limits, places.declarations())
+        traced = _TracedRun(
+            process, self.started, file, self.limits, self._filming, places.declarations()
+        )
         self.started += 1
         process.run = traced  # type: ignore[method-assign]
         try:
@@ -73,12 +78,13 @@ class _TracedRun:
     rank: int
     file: Path
     limits: Limits
+    filming: Filming
     owners: dict[str, Owner]
 
     def __call__(self) -> None:
         for prefix, whose in self.owners.items():
             places.declare(prefix, whose)
-        trace = Session()
+        trace = Session(filming=self.filming)
         record = session.record_of(trace)
         told: list[int] = []
 
@@ -100,7 +106,9 @@ class _TracedRun:
                 save()
 
         record.after_pass = after_pass
-        record.follow = Children(self.file.parent, self.limits, f"{self.file.stem}.").follow
+        record.follow = Children(
+            self.file.parent, self.limits, self.filming, f"{self.file.stem}."
+        ).follow
         if threading.current_thread() is threading.main_thread():
             signals.on_terminate(save, save)
         try:

@@ -15,14 +15,16 @@ from grader.explaining.words import joined
 from grader.notebook import answer_cells, display, graded, guide
 from grader.notebook import shell as shells
 from grader.tracing import places, session
+from grader.tracing.film import Filming
 
-_OPTIONS = ("--no-advice", "--verify", "--fix")
+_OPTIONS = ("--steps", "--no-advice", "--verify", "--fix")
 _ON_PURPOSE = r"--on-purpose[ =]+(\S+)"
 
 
 def explain(line: str, cell: str) -> Any:
     """Run the cell traced. Show PyTorch's error, the lines behind it and the graph, and go on.
 
+    --steps            Show the player, which steps through the cell with its numbers.
     --no-advice        Leave out how to fix it.
     --verify           Say whether the cell's gradients are right. It runs in another process.
     --fix              Do so too, and offer a patch that has been proved.
@@ -52,7 +54,8 @@ def explain(line: str, cell: str) -> Any:
             display.show(card)
         return None
     last = body.body.pop() if body.body and isinstance(body.body[-1], ast.Expr) else None
-    trace, result = session.Session(scope=shell.user_ns), None
+    steps, result = "--steps" in options, None
+    trace = session.Session(scope=shell.user_ns, filming=Filming.ASKED if steps else Filming.OFF)
     try:
         with trace:
             exec(compile(body, name, "exec"), shell.user_ns)
@@ -60,20 +63,20 @@ def explain(line: str, cell: str) -> Any:
                 result = eval(compile(ast.Expression(last.value), name, "eval"), shell.user_ns)
     except KeyboardInterrupt as interrupt:
         display.interrupted("You interrupted this cell.", failures.own_lines(interrupt))
-        for card in report(trace, Ending.INTERRUPTED, advice):
+        for card in report(trace, Ending.INTERRUPTED, advice, steps):
             display.show(card)
         raise shells.QuietInterrupt from None
     except Exception as error:
         found = [finding for finding, _ in session.findings_of(trace)]
         if not any(each.error and each.error in str(error) for each in found):
-            for card in report(trace, advice=advice) if found else []:
+            for card in report(trace, advice=advice, steps=steps) if found else []:
                 display.show(card)
             # Under `grader lab`, the guide says this for any cell.
             if type(error) is NameError and "grader" not in shell.user_ns and not guide.installed():
                 print("If this notebook has a set-up cell, run that first.")
             raise
         display.show(Card("", "PyTorch says", [Code(f"{type(error).__name__}: {error}")]))
-    for card in report(trace, advice=advice):
+    for card in report(trace, advice=advice, steps=steps):
         display.show(card)
     return None if cell.rstrip().endswith(";") else result
 

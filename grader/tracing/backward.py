@@ -9,6 +9,7 @@ from torch import Tensor
 from grader.tracing import (
     calls,
     findings,
+    forks,
     harm,
     internals,
     names,
@@ -38,6 +39,8 @@ from grader.tracing.records import Memory, Op, SavedTensor
 from grader.tracing.trace_record import BlindSpot, TraceRecord
 from grader.tracing.watch import Watch
 
+_MOST_FILMED_NODES = 5000
+
 
 class BackwardCheck:
     """One backward pass."""
@@ -50,6 +53,7 @@ class BackwardCheck:
         traces: list[TraceRecord],
         watch: Watch,
         own_work: OwnWork,
+        is_filmed: bool,
     ) -> None:
         self.traces, self._inputs, self._watch, self._own_work = traces, inputs, watch, own_work
         self._starts = [node for node in map(node_of, roots) if node is not None]
@@ -74,6 +78,10 @@ class BackwardCheck:
         self._returned: Any = None
         readings.name_leaves(ops)
         self._survey()
+        if is_filmed and len(self.runs) <= _MOST_FILMED_NODES:
+            self.moment.flows = self.hooks.flows = {}
+            for op in self.runs:
+                self.hooks.hook(op)
 
     def _survey(self) -> None:
         """Count what the pass will read, and hook the nodes that have something to compare."""
@@ -111,7 +119,9 @@ class BackwardCheck:
 
     @cached_property
     def hooks(self) -> NodeHooks:
-        return NodeHooks(self.graph, self._watch, self.call.place, self._own_work)
+        hooks = NodeHooks(self.graph, self._watch, self.call.place, self._own_work)
+        hooks.filming = max(trace.filming for trace in self.traces)
+        return hooks
 
     @property
     def has_hooks(self) -> bool:
@@ -275,6 +285,9 @@ class BackwardCheck:
                 or (each[3] != "" and internals.read_stale_error(each[3])[0] != shape)
             )
         )
+        if stale and self.has_hooks and self.hooks.filming:
+            op = stale[0][0]
+            forks.of_stale(op, self.graph[op], self.hooks.taken.get(op), self.hooks.now())
         if stale:
             self._report_each([(op, saved) for op, saved, *_ in stale], error)
         elif not any(error in trace.raised.values() for trace in self.traces):

@@ -81,7 +81,8 @@ class _Pass:
         recorder.flush()
         recorder.backlog.placed(nodes.adopt(map(node_of, self._roots), None))
         context = self.call.place, recorder.traces, recorder.watch, recorder.own_work
-        self._check = BackwardCheck(self._roots, self._given.get("inputs") or (), *context)
+        inputs = self._given.get("inputs") or ()
+        self._check = BackwardCheck(self._roots, inputs, *context, bool(recorder.films))
         recorder.checks.append(self._check)
         return self._check
 

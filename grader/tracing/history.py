@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from grader.tracing.facts import Cut, HeldBy, Reading, Shape, Variable, Write
+from grader.tracing.film import Film, Flow
 from grader.tracing.places import Place
 from grader.tracing.records import Memory, Op, SavedTensor, in_order
 
@@ -29,6 +30,7 @@ class Node:
     inputs: tuple[int, ...]
     cuts: tuple[Cut, ...]
     leaf_shape: Shape | None
+    time: int = 0
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class History:
     events: tuple[Event, ...] = ()
     focus: int | None = None
     """The node that a finding is about, at the last moment."""
+    film: Film | None = None
 
     @property
     def moments(self) -> list[Moment]:
@@ -100,6 +103,7 @@ class Examination:
     roots: Sequence[Op]
     skipped: Collection[Op] = ()
     faults: Mapping[SavedTensor, Reading] = field(default_factory=dict)
+    flows: Mapping[Op, Flow] = field(default_factory=dict)
 
 
 def freeze(examinations: Sequence[Examination], until: int, focus: Op | None = None) -> History:
@@ -139,7 +143,21 @@ def freeze(examinations: Sequence[Examination], until: int, focus: Op | None = N
         tuple(each.known_as if isinstance(each, Memory) else None for each in storages),
         tuple(sorted(events, key=lambda event: (event.time, isinstance(event, Free)))),
         index.get(focus) if focus else None,
+        _film(examinations, index, saves),
     )
+
+
+def _film(
+    examinations: Sequence[Examination], index: Mapping[Op, int], saves: Mapping[SavedTensor, Save]
+) -> Film | None:
+    film = Film(
+        {number: op.result for op, number in index.items() if op.result},
+        {save.number: saved.values for saved, save in saves.items() if saved.values},
+        {t: f for saved in saves if saved.memory for t, f in saved.memory.frames.items()},
+        {e.time: {index[op]: f for op, f in e.flows.items()} for e in examinations if e.flows},
+        {save.number: saved.fork for saved, save in saves.items() if saved.fork},
+    )
+    return film if film != Film() else None
 
 
 def _when(pair: tuple[int, Write]) -> tuple[int, int]:
@@ -149,5 +167,7 @@ def _when(pair: tuple[int, Write]) -> tuple[int, int]:
 def _node(op: Op, index: Mapping[Op, int]) -> Node:
     if op.leaf:
         memory, shape = op.leaf
-        return Node(memory.variable.name if memory.variable else "", None, (), op.cuts, shape)
-    return Node(op.name, op.place, tuple(index[each] for each in op.inputs), op.cuts, None)
+        return Node(
+            memory.variable.name if memory.variable else "", None, (), op.cuts, shape, op.time
+        )
+    return Node(op.name, op.place, tuple(index[each] for each in op.inputs), op.cuts, None, op.time)

@@ -79,6 +79,22 @@ def version(tensor: Tensor) -> int:
         return 0
 
 
+@contextmanager
+def at_version(tensor: Tensor, wanted: int) -> Iterator[None]:
+    """Set a version counter back, so that a node will read a stale tensor."""
+
+    def set_to(number: int) -> None:
+        setter: Any = torch._C._autograd._unsafe_set_version_counter
+        setter(*((tensor, number) if torch.__version__ < "2.7" else ((tensor,), (number,))))
+
+    present = version(tensor)
+    set_to(wanted)
+    try:
+        yield
+    finally:
+        set_to(present)
+
+
 def base(tensor: Tensor) -> Tensor:
     """A write to a view is recorded on its base."""
     return tensor if tensor._base is None else tensor._base

@@ -8,8 +8,9 @@ from functools import partial
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from grader.tracing import calls, harm, internals, nodes, reads, replay
-from grader.tracing.facts import Unmeasured, Write
+from grader.tracing import calls, film, forks, harm, internals, nodes, reads, replay
+from grader.tracing.facts import Unmeasured, Write, tick
+from grader.tracing.film import Filming, Flow
 from grader.tracing.harm import Deltas, Grads
 from grader.tracing.internals import Node
 from grader.tracing.mirror import Mirror
@@ -50,6 +51,11 @@ class NodeHooks:
         self._changes: dict[Op, list[Change]] = {}
         self._grads: dict[Op, Grads] = {}
         self._causes: dict[int, list[Blame]] = {}
+        self.flows: dict[Op, Flow] | None = None
+        """Set if the pass is filmed."""
+        self.filming = Filming.OFF
+        self.taken: dict[Op, Grads] = {}
+        """The gradients given to the nodes that PyTorch may refuse to run."""
 
     def hook(self, op: Op) -> None:
         if op in self._handles or op not in self._graph:
@@ -58,6 +64,8 @@ class NodeHooks:
         if op.leaf or internals.is_custom(node):
             before = self._at_leaf if op.leaf else self._before_custom
             handles.append(node.register_prehook(partial(self._safely, before, op)))
+        if any(saved.snapshot and saved.snapshot.counter is not None for saved in op.saved):
+            handles.append(node.register_prehook(partial(self.taken.__setitem__, op)))
         if not op.leaf:
             handles.append(node.register_hook(partial(self._safely, self._after, op)))
 
@@ -104,6 +112,8 @@ class NodeHooks:
 
     def _at_leaf(self, op: Op, grads: Grads) -> None:
         self._settle_shared(op)
+        if self.flows is not None:
+            self.flows[op] = Flow(tick(), film.of_tensor(grads[0], self.filming), ())
         meant = self.deltas.meant(op, grads)
         if meant is not grads:
             self.deltas.arrive(op, meant[0], grads[0])
@@ -130,6 +140,9 @@ class NodeHooks:
     def _after(self, op: Op, outputs: Grads, grads: Grads) -> None:
         node = self._graph[op]
         self.finished.add(op)
+        if self.flows is not None:
+            taken = film.of_tensor(grads[0], self.filming) if len(grads) == 1 else None
+            self.flows[op] = Flow(tick(), taken, film.of_gradients(node, outputs, self.filming))
         if internals.is_custom(node):
             self._grads.pop(op, None)
             self._after_custom(op, outputs)
@@ -183,6 +196,8 @@ class NodeHooks:
         for change in changes:
             for saved, writes in change.blamed:
                 self.suspects.setdefault(saved, Suspect(op, writes)).readers.append(op)
+        if changes and self.filming:
+            forks.keep(self._graph[op], changes, meant, actual)
         if not all(change.has_old_values for change in changes):
             self.deltas.unknown[op] = Unmeasured.NO_COPY
         elif meant is None:

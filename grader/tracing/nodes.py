@@ -59,7 +59,7 @@ def adopt(roots: Iterable[Node], call: Call | None) -> list[Op]:
     Those that `call` did not make were made out of sight, and get no place.
     """
     new: list[tuple[Op, list[Any]]] = []
-    pending = [(root, root.metadata) for root in roots if root is not None]
+    pending, time = [(root, root.metadata) for root in roots if root is not None], tick()
     while pending:
         node, metadata = pending.pop()
         if _KEY not in metadata:
@@ -73,6 +73,7 @@ def adopt(roots: Iterable[Node], call: Call | None) -> list[Op]:
             new.append((op, parents))
             pending += parents
     for op, parents in new:
+        op.time = time
         op.inputs = tuple([metadata[_KEY] for _, metadata in parents])
     return [op for op, _ in new]
 

@@ -20,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 from grader.tracing import (
     autocast,
     calls,
+    camera,
     internals,
     nodes,
     places,
@@ -33,6 +34,7 @@ from grader.tracing.checkpoints import CheckpointRegion
 from grader.tracing.compiled import Tape
 from grader.tracing.cuts import Cuts
 from grader.tracing.facts import Through, WriteKind
+from grader.tracing.film import Filming
 from grader.tracing.nodes import Call
 from grader.tracing.places import Place
 from grader.tracing.records import Memory, Op
@@ -97,6 +99,7 @@ class Recorder(TorchFunctionMode):
         self.on_flush: Callable[[], object] | None = None
         """Set during a backward pass that has no check, since none of its nodes has a record."""
         self.home_thread = 0
+        self.filming = Filming.OFF
         self.own_work = partial(_OwnWork, self)
 
     def __torch_function__(
@@ -217,7 +220,14 @@ class Recorder(TorchFunctionMode):
         if memory and (memory.fresh or memory.snapshots):
             self._will_write(memory)
             snapshots = self.watch.before_write(memory, self.locate(call))
-        return Target(tensor, internals.version(tensor), memory, alias, snapshots)
+        before = (
+            camera.before_write(tensor, memory, self.filming) if memory and self.films else None
+        )
+        return Target(tensor, internals.version(tensor), memory, alias, snapshots, before)
+
+    @property
+    def films(self) -> Filming:
+        return Filming.OFF if self.backlog.is_open else self.filming
 
     def is_unneeded(self, tensors: Sequence[Tensor]) -> bool:
         """Whether a long run may leave a write to them out of its log."""
@@ -242,7 +252,8 @@ class Recorder(TorchFunctionMode):
 
     def next_pass(self) -> None:
         self.watch.next_pass()
-        self.backlog.is_open = self.watch.schedule.is_routine and not self.cuts.detailed
+        keeps_all = self.cuts.detailed or self.filming is Filming.ASKED
+        self.backlog.is_open = self.watch.schedule.is_routine and not keeps_all
 
     def _will_write(self, memory: Memory) -> None:
         for check in self.checks:
@@ -355,7 +366,9 @@ class Recorder(TorchFunctionMode):
                 way = Through.THREAD if elsewhere else way
             elif self.cuts.detailed and self._is_users_own():
                 self.cuts.unrecorded_write(target.tensor, way, place)
-            writes.log(target, place, kind, way)
+            write = writes.log(target, place, kind, way)
+            if write and self.filming:
+                camera.after_write(target, write, self.films)
         for target in targets:
             for snapshot in target.snapshots:
                 snapshot.look(self.watch.lines.now(place))
@@ -376,18 +389,22 @@ class Recorder(TorchFunctionMode):
         written = list(map(id, call.written))
         roots = [internals.base(tensor).grad_fn for tensor in call.written]
         roots += [tensor.grad_fn for tensor in outputs if id(tensor) not in written]
-        made = self._adopt(roots, call)
+        made = self._adopt(roots, call, outputs or call.written)
         if place and not schedule.is_seasoned(place):
             memories = list(map(records.known_memory, outputs))
             if any(saved.memory in memories for op in made for saved in op.saved):
                 schedule.saves_result.add(place.site)
         return made
 
-    def _adopt(self, roots: list[internals.Node], call: Call) -> list[Op]:
+    def _adopt(
+        self, roots: list[internals.Node], call: Call, outputs: Sequence[Tensor] = ()
+    ) -> list[Op]:
         self.flush()
         made = self.backlog.placed(nodes.adopt(roots, call))
         saves = [saved for op in made for saved in op.saved]
         self.watch.keep(saves, call.place, call.inputs)
+        if self.films:
+            camera.new_nodes(made, call.inputs, outputs, self.filming)
         if made := [op for op in made if op.place]:
             if any(saved.memory is None for op in made for saved in op.saved):
                 self.missed(BlindSpot.UNREADABLE_TENSOR)

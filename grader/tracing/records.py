@@ -27,6 +27,7 @@ from grader.tracing.facts import (
     WriteKind,
     tick,
 )
+from grader.tracing.film import Filming, Fork, Values, WriteFrame
 from grader.tracing.places import Place
 
 if TYPE_CHECKING:
@@ -51,6 +52,9 @@ class Memory:
     fresh: "Sequence[weakref.ref[SavedTensor]]" = ()
     """The saves that have no snapshot yet."""
     snapshots: "Sequence[weakref.ref[Snapshot]]" = ()
+    filming = Filming.OFF
+    frames: Mapping[int, WriteFrame] = MappingProxyType({})
+    """Of the recent writes, by their time."""
 
     @property
     def known_as(self) -> Variable | None:
@@ -71,6 +75,12 @@ class Memory:
         self.latest.pop(write.place, None)  # An equal key from an earlier trace is slow to match.
         self.latest[write.place] = write
         self.recent = (*self.recent[1 - RECENT_WRITES :], write)
+        if self.frames and max(self.frames) < self.recent[0].time:
+            self.frames = {}
+
+    def add_frame(self, write: Write, frame: WriteFrame) -> None:
+        kept = {w.time: self.frames[w.time] for w in self.recent if w.time in self.frames}
+        self.frames = kept | {write.time: frame}
 
     def writes_after(self, time: int) -> list[Write]:
         """One write for each line that has written since `time`, in order."""
@@ -129,6 +139,8 @@ class SavedTensor:
     freed: bool = False
     is_needed: bool = True
     """Until it is freed, or its node dies."""
+    values: Values | None = None
+    fork: Fork | None = None
 
     def release(self) -> None:
         self.is_needed, self.snapshot = False, None
@@ -163,6 +175,9 @@ class Op:
     cuts: tuple[Cut, ...] = ()
     leaf: tuple[Memory, Shape] | None = None
     freed_by: BackwardCall | None = None
+    time: int = 0
+    """When it was recorded. The nodes of one call have the same."""
+    result: Values | None = None
 
 
 def behind(roots: Iterable[Op]) -> dict[Op, None]:

@@ -24,6 +24,7 @@ from grader.tracing import (
     tracebacks,
 )
 from grader.tracing.facts import Cut, tick
+from grader.tracing.film import Filming
 from grader.tracing.findings import Finding
 from grader.tracing.history import History
 from grader.tracing.recorder import Recorder, recording
@@ -45,7 +46,11 @@ class Session:
     """Whether a caught error stays a finding until a backward pass finishes."""
 
     def __init__(
-        self, detailed: bool = False, scope: dict[str, object] | None = None, watch: bool = True
+        self,
+        detailed: bool = False,
+        scope: dict[str, object] | None = None,
+        watch: bool = True,
+        filming: Filming = Filming.OFF,
     ) -> None:
         """`scope` has the variables of code that is run by exec(), and returns within the trace.
 
@@ -53,7 +58,7 @@ class Session:
         """
         self._watch = watch
         self._scope = scope
-        self._record = TraceRecord(detailed)
+        self._record = TraceRecord(detailed, filming)
         self._undo: ExitStack | None = None
 
     def __enter__(self) -> Self:
@@ -131,6 +136,7 @@ class Session:
 def _record_into(traces: list[TraceRecord]) -> None:
     _recorder.traces = traces
     _recorder.cuts.detailed = any(each.detailed for each in traces)
+    _recorder.filming = max((each.filming for each in traces), default=Filming.OFF)
     if not traces:
         _patches.close()
         _recorder.reset()

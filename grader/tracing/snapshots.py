@@ -9,8 +9,9 @@ from types import CodeType
 
 from torch import Tensor, UntypedStorage
 
-from grader.tracing import internals, places, regions
+from grader.tracing import film, internals, places, regions
 from grader.tracing.facts import Layout, Through, Write, WriteKind, tick
+from grader.tracing.film import WriteFrame
 from grader.tracing.places import Place
 from grader.tracing.records import Memory, SavedTensor
 
@@ -64,7 +65,9 @@ class Point:
 class Snapshot:
     copied = 0
     """The bytes that all snapshots hold."""
-    _copy: bytes | None = None
+    copy: bytes | None = None
+    counter: Tensor | None = None
+    """For the player: a tensor that shares the saved one's version counter, once that has moved."""
 
     def __init__(
         self, storage: UntypedStorage, layout: Layout, memory: Memory, now: Point, cap: int
@@ -81,22 +84,22 @@ class Snapshot:
         self._looks = max(16, _LOOK_BYTES // max(self.extent.size, 1))
         data = regions.read(storage, layout) or b""
         if Snapshot.copied + len(data) <= cap:
-            self._copy = bytes(data)
+            self.copy = bytes(data)
             Snapshot.copied += len(data)
         else:
             self._checksum = zlib.crc32(data)
 
     def __del__(self) -> None:
-        if self._copy:
-            type(self).copied -= len(self._copy)
+        if self.copy:
+            type(self).copied -= len(self.copy)
 
     @property
     def has_copy(self) -> bool:
-        return self._copy is not None
+        return self.copy is not None
 
     def values(self) -> Tensor:
         """Call it in `plain_tensors`."""
-        return regions.as_tensor(self._copy or b"", self.layout)
+        return regions.as_tensor(self.copy or b"", self.layout)
 
     def differs_from(self, storage: UntypedStorage, layout: Layout) -> bool:
         """Compare with another tensor, which backward reads in the place of this one."""
@@ -114,7 +117,7 @@ class Snapshot:
 
     def _matches(self, data: regions.Bytes) -> bool:
         # startswith() compares without a copy, and == does not.
-        return self._copy.startswith(data) if self._copy else zlib.crc32(data) == self._checksum
+        return self.copy.startswith(data) if self.copy else zlib.crc32(data) == self._checksum
 
     def keep_copy(self) -> None:
         """Trade the checksum for a copy, if the values are still the first ones."""
@@ -122,7 +125,7 @@ class Snapshot:
         if storage is not None and fits and not self.has_copy and not self.is_changed:
             data = regions.read(storage, self.layout)
             if data is not None and self._matches(data):
-                self._copy = bytes(data)
+                self.copy = bytes(data)
                 Snapshot.copied += len(data)
 
     def look(
@@ -176,6 +179,9 @@ class Snapshot:
         place, start = (writer or now).place(), None if is_exact else since[1].place()
         write = Write(tick(), place, kind, Through.DIRECT, None, self.layout, since=start)
         self.memory.log(write)
+        if filming := self.memory.filming:
+            after = film.of_storage(self.storage(), self.layout[3], filming)
+            self.memory.add_frame(write, WriteFrame(None, after))
         return [write]
 
 

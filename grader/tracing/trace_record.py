@@ -9,6 +9,7 @@ from multiprocessing.process import BaseProcess
 
 from grader.tracing import history, tracebacks
 from grader.tracing.facts import INFERRED, WriteKind, tick
+from grader.tracing.film import Filming
 from grader.tracing.findings import Finding
 from grader.tracing.history import Examination, History
 from grader.tracing.places import Place
@@ -41,8 +42,8 @@ class Checked:
 class TraceRecord:
     """With `detailed`, it also keeps what only a short run can afford: see the last two fields."""
 
-    def __init__(self, detailed: bool = False) -> None:
-        self.detailed = detailed
+    def __init__(self, detailed: bool = False, filming: Filming = Filming.OFF) -> None:
+        self.detailed, self.filming = detailed, filming
         self.findings: dict[object, tuple[Finding, History]] = {}
         self.raised: dict[object, str] = {}
         """For a finding that came with an error, the text of the latest."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from grader.tracing import internals, names, places, records, regions
 from grader.tracing.facts import SPELLED_OUT, Through, Variable, Write, WriteKind, tick
+from grader.tracing.film import Values
 from grader.tracing.places import Place
 from grader.tracing.records import Memory
 from grader.tracing.snapshots import Snapshot
@@ -24,6 +25,7 @@ class Target(NamedTuple):
     alias: Through = Through.DIRECT
     snapshots: Sequence[Snapshot] = ()
     """Of what backward needs from its memory."""
+    before: Values | None = None
 
 
 def memory_to_log(tensor: Tensor) -> Memory | None:
@@ -38,10 +40,10 @@ def through(target: Target) -> Through:
     return Through.NO_GRAD if unrecorded and target.alias is Through.DIRECT else target.alias
 
 
-def log(target: Target, place: Place | None, kind: WriteKind, way: Through) -> None:
+def log(target: Target, place: Place | None, kind: WriteKind, way: Through) -> Write | None:
     tensor, memory = target.tensor, target.memory
     if memory is None:
-        return
+        return None
     if kind is WriteKind.REBIND:  # Later writes will land on the tensor's new storage.
         records.memory_of(tensor, default=memory)
     version = internals.version(tensor)
@@ -55,7 +57,8 @@ def log(target: Target, place: Place | None, kind: WriteKind, way: Through) -> N
             held_as = last.variables if last and last.variables else variables_on(memory)
     by_layer = kind is WriteKind.INPLACE_FLAG and bool(target.snapshots) and _is_inplace_layer()
     facts = counted, layout, held_as, None, tensor.requires_grad, by_layer
-    memory.log(Write(tick(), place, kind, way, *facts))
+    memory.log(write := Write(tick(), place, kind, way, *facts))
+    return write
 
 
 def _is_inplace_layer() -> bool:

@@ -62,7 +62,7 @@ class Judge:
             return self._facts
         ruler, doubt = self._calibrated(copied)
         blaming = self._blaming(ruler, is_calibrated=not doubt) if ruler and self._lines else None
-        if blaming and (blaming.answer is Answer.WRONG or not errors):
+        if blaming and (blaming.answer is Answer.WRONG or not blaming.errors or not errors):
             return blaming
         if doubt:
             return self._doubt(Doubt.LOW_PRECISION if self._is_low else doubt)
@@ -163,7 +163,10 @@ class Judge:
             self._errors(meant, tolerance) if meant else self._errors_of_slopes(ruler, steps, tried)
         )
         if meant and not errors and not is_blocked:
-            return None
+            if not self._facts.errors:
+                return None
+            self.meant = {w: g.to(w.tensor.dtype) for w, g in meant.items()}
+            return replace(self._doubt(Doubt.CANCELS), errors=(), slope=slope)
         worst = (errors[0].error or 0) if errors else 0
         if is_calibrated and (is_blocked or not meant):  # These errors may leave much out.
             worst = max(worst, faulty[0].error)

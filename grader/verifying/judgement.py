@@ -21,6 +21,8 @@ class Doubt(StrEnum):
     NOISE = auto()
     SLIGHT = auto()
     """The gradient is off by more than rounding, and by less than an approximation might be."""
+    CANCELS = auto()
+    """A saved tensor changed, and an unrecorded write happens to make up for that."""
     UNEXPLAINED = auto()
     NOT_FINITE = auto()
     NOT_REPRODUCED = auto()

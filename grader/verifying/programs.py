@@ -12,6 +12,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import torch
+
 from grader.tracing import places, script
 from grader.tracing.places import Owner
 
@@ -81,7 +83,7 @@ class Cell:
         self.quote(sources)
         function, variables = pickle.loads(self.variables)
         scope = function.__globals__
-        scope.update(variables)
+        scope.update({"torch": torch} | variables)  # A patch may import it in an earlier cell.
         for file in sources.keys() - {self.file}:
             _redefine(file, sources[file])
         text = sources.get(self.file, self.cells[self.file])

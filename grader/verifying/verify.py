@@ -85,6 +85,8 @@ def usable(run: Run, plan: Plan, runner: Runner) -> Run:
 
 def verdict_on(run: Run) -> Verdict:
     last = run.passes[-1] if run.passes else None
+    if last and last.judgement and last.judgement.doubt is Doubt.CANCELS:
+        return Verdict(run, Answer.CANNOT_TELL, last, last.judgement)
     for finding, _ in run.findings:
         if _is_certain(finding, judged := last.judgement if last else None):
             return Verdict(run, Answer.WRONG, last, judged, finding)

@@ -47,6 +47,10 @@ _DOUBTS = {
     ),
     Doubt.NOISE: "the slope of the loss could not be measured well enough to confirm the gradient.",
     Doubt.SLIGHT: "the gradient is slightly off, by as little as an approximation might be.",
+    Doubt.CANCELS: (
+        "a saved tensor was overwritten, yet the gradient is the slope of the loss. Two faults "
+        "cancel here, and may not with other values."
+    ),
     Doubt.UNEXPLAINED: "the gradient is not the expected one, and no step was found to blame.",
     Doubt.NOT_FINITE: "the loss or its gradient holds an infinity or a NaN.",
     Doubt.NOT_REPRODUCED: (
@@ -71,7 +75,7 @@ def verdict_card(verdict: Verdict) -> Card:
     blocks = [*_culprit(judged.culprit), *_errors(verdict), *_witnesses(judged)]
     if judged.place:
         blocks.insert(0, Line("used", judged.place, blamed=False))
-    if judged.culprit and judged.doubt is not Doubt.KINK:
+    if judged.culprit and judged.doubt not in (Doubt.KINK, Doubt.CANCELS):
         blocks.append(_how_to_declare(judged.culprit))
     if verdict.answer is Answer.WRONG:
         return Card("bad", f"Wrong: {when}the gradient is not the slope of the loss.", blocks)

@@ -123,7 +123,7 @@ def test_a_cell_is_verified_and_patched_but_an_exercise_is_not():
     loop = "for _ in range(10**9):\n    scaled(layer(x)).sum().backward()"
     notebook = notebook_of(
         "import grader, torch\ngrader.setup('02')\nlayer, x = torch.nn.Linear(2, 2), torch.ones(2)",
-        "def scaled(t):\n    y = t.exp()\n    y.data *= 3\n    return y",
+        "def scaled(t):\n    y = t.tanh()\n    y.data *= 3\n    return y",
         f"%%explain --verify\n{loop}",
         f"%%explain --fix\n{loop}",
         "def doubled_relu(x):\n    y = x.relu()\n    y *= 2\n    return y\nscaled = doubled_relu",

@@ -101,6 +101,7 @@ def test_a_gradient_that_differs_on_purpose_can_be_declared(run, forward, backwa
     [
         ("loss = (w - 1).relu().sum() + w.sum()", "kink"),
         ("loss = (w - 1).log().sum()", "not_finite"),
+        ("y = w.exp(); y.data *= 3; loss = y.sum()", "cancels"),
         ("y = w * 2; y.register_hook(lambda g: g / 2); loss = y.sum()", "on_purpose"),
         ("y = w + 2; y.detach().numpy()[:] *= 3; loss = y.sum()", "not_reproduced"),
         ("loss = (w * 1e4).bfloat16().sin().sum()", "low_precision"),

@@ -1,0 +1,114 @@
+"""The numbers that the player shows: results, saved tensors, writes and gradients, as they were."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from grader.tracing import internals, regions
+from grader.tracing.facts import Layout
+
+
+class Filming(IntEnum):
+    OFF = 0
+    IN_CASE = 1
+    """The player may be asked for later. Small tensors are kept, in the first passes."""
+    ASKED = 2
+
+
+_CAPS = {Filming.IN_CASE: (2**18, 2**24), Filming.ASKED: (2**25, 2**28)}
+"""In bytes, for one tensor and for all that are held."""
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """A tensor's distinct elements, as `regions.read` gives them."""
+
+    data: bytes = field(repr=False)
+    layout: Layout
+    held: ClassVar[list[int]] = [0]
+
+    def __post_init__(self) -> None:
+        self.held[0] += len(self.data)
+
+    def __del__(self) -> None:
+        self.held[0] -= len(self.data)
+
+    def tensor(self) -> Tensor:
+        """Call it in `plain_tensors`."""
+        return regions.as_tensor(self.data, self.layout)
+
+
+class WriteFrame(NamedTuple):
+    """A whole storage on both sides of a write."""
+
+    before: Values | None
+    after: Values | None
+    views: Sequence[tuple[str, Layout]] = ()
+    """The variables that pointed at it."""
+
+
+Gradients = Sequence[Values | None]
+
+
+class Flow(NamedTuple):
+    """One node's turn in a backward pass."""
+
+    time: int
+    taken: Values | None
+    passed_on: Gradients
+    """One for each of its inputs."""
+
+
+class Fork(NamedTuple):
+    """A faulty saved tensor as it was and as backward found it, and what its node makes of each."""
+
+    saved: Values | None
+    found: Values | None
+    from_saved: Gradients = ()
+    from_found: Gradients = ()
+
+
+@dataclass(frozen=True)
+class Film:
+    """Nodes and saves go by their number in a History, and writes and moments by their time."""
+
+    results: Mapping[int, Values] = field(default_factory=dict)
+    saves: Mapping[int, Values] = field(default_factory=dict)
+    writes: Mapping[int, WriteFrame] = field(default_factory=dict)
+    flows: Mapping[int, Mapping[int, Flow]] = field(default_factory=dict)
+    forks: Mapping[int, Fork] = field(default_factory=dict)
+
+
+def of_region(storage: UntypedStorage | None, layout: Layout, filming: Filming) -> Values | None:
+    size, (each, total) = regions.extent(layout).size, _CAPS[filming]
+    if storage is None or size > each or Values.held[0] + size > total:
+        return None
+    data = regions.read(storage, layout)
+    return None if data is None else Values(bytes(data), layout)
+
+
+def of_tensor(tensor: Tensor | None, filming: Filming) -> Values | None:
+    if tensor is None or tensor.layout is not torch.strided or not internals.is_ordinary(tensor):
+        return None
+    tensor = (
+        tensor.detach().resolve_conj().resolve_neg()
+        if tensor.is_conj() or tensor.is_neg()
+        else tensor
+    )
+    return of_region(internals.storage(tensor), regions.layout_of(tensor), filming)
+
+
+def of_storage(storage: UntypedStorage | None, dtype: str, filming: Filming) -> Values | None:
+    length = storage.nbytes() // getattr(torch, dtype).itemsize if storage is not None else 0
+    return of_region(storage, ((length,), (1,), 0, dtype), filming)
+
+
+def of_gradients(
+    node: internals.Node, grads: Sequence[Tensor | None], filming: Filming
+) -> Gradients:
+    edges = zip(grads, node.next_functions, strict=False)
+    return tuple(of_tensor(grad, filming) for grad, (parent, _) in edges if parent is not None)
