@@ -16,13 +16,16 @@ if TYPE_CHECKING:
         solution,
         trace,
     )
+    from grader._drill import Drill, drill
 
 __all__ = [
+    "Drill",
     "Trace",
     "Verdict",
     "check",
     "compare",
     "draw",
+    "drill",
     "hint",
     "progress",
     "setup",
@@ -34,7 +37,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which `grader --help` and `grader lab` need not wait for.
     if name in __all__:
-        return getattr(import_module("grader._api"), name)
+        module = "grader._drill" if name.lower() == "drill" else "grader._api"
+        return getattr(import_module(module), name)
     raise AttributeError(f"module 'grader' has no attribute {name!r}")
 
 

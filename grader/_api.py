@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -10,22 +10,26 @@ import torch
 from torch import Tensor
 
 from grader.checking import course as courses
-from grader.checking import failures, help_cards, limits, reference, seeds, source, verdict
+from grader.checking import failures, help_cards, reference, seeds, source, verdict
 from grader.checking.cases import CaseId
 from grader.checking.course import Course
 from grader.checking.exercise import Function, Reason
-from grader.checking.progress import FILE_NAME, Progress
+from grader.checking.progress import Progress
 from grader.checking.verdict import Outcome
 from grader.drawing import report
-from grader.drawing.cards import Card, Link, Text
+from grader.drawing.cards import Card, Link
 from grader.drawing.graph import Graph
 from grader.drawing.picture import Picture
 from grader.drawing.timeline import timeline
+from grader.drills import course as drill_courses
+from grader.drills import generator, practice
+from grader.drills.generator import Drill
 from grader.errors import UnusableInput
 from grader.explaining import blind_spots
 from grader.explaining.findings import explain
 from grader.notebook import answer_cells, display, figures, graded, guide
 from grader.notebook import shell as shells
+from grader.notebook.binding import bound, grading
 from grader.notebook.display import Displayed
 from grader.tracing import findings, session
 from grader.tracing.film import Filming
@@ -87,47 +91,6 @@ def draw(tensor: Tensor) -> Graph:
     return Graph(graph_at(session.inspect_tensor(tensor)))
 
 
-@dataclass
-class _Binding:
-    """What the notebook's set-up cell chose."""
-
-    course_path: Path | None = None
-    folder: Path | None = None
-    device: str | None = None
-    edition: int = 1
-    stores: dict[tuple[Path, str], Progress] = field(default_factory=dict)
-
-    @property
-    def course(self) -> Course:
-        return courses.load(self.course_path)
-
-    @property
-    def progress(self) -> Progress:
-        path = os.environ.get("GRADER_PROGRESS") or (self.folder or Path.cwd()) / FILE_NAME
-        # A for-credit copy keeps its own marks, and a grading run leaves no file behind.
-        key = (
-            Path(":memory:" if _grading() else path),
-            self.course.title + (" (for credit)" if self.course.for_credit else ""),
-        )
-        return self.stores.setdefault(key, Progress(*key))
-
-    def choose(self, device: str | torch.device | None) -> str:
-        return limits.choose_device(
-            device or self.device or os.environ.get("GRADER_DEVICE") or None
-        )
-
-    def with_notices(self, card: Card) -> Card:
-        notices, self.progress.notices = self.progress.notices, []
-        return replace(card, blocks=[*card.blocks, *map(Text, notices)])
-
-
-_bound = _Binding()
-
-
-def _grading() -> str:
-    return os.environ.get("NBGRADER_EXECUTION", "")
-
-
 def setup(
     lesson: str,
     course: str | os.PathLike[str] | None = None,
@@ -141,10 +104,10 @@ def setup(
     """
     loaded = courses.load(course)
     chosen = loaded.lesson(lesson)
-    _bound.course_path, _bound.folder, _bound.device = loaded.root, Path.cwd(), None
-    _bound.device, _bound.edition = _bound.choose(device), edition
-    on_gpu = _bound.device not in ("cpu", "meta")
-    torch.set_default_device(_bound.device if on_gpu else None)
+    bound.course_path, bound.folder, bound.device = loaded.root, Path.cwd(), None
+    bound.device, bound.edition = bound.choose(device), edition
+    on_gpu = bound.device not in ("cpu", "meta")
+    torch.set_default_device(bound.device if on_gpu else None)
     if shell := shells.current():
         shell.extension_manager.load_extension("grader")
         guide.install(shell).is_set_up = True
@@ -152,13 +115,11 @@ def setup(
         graded.courses.add(loaded)
         for exercise in chosen.exercises:
             shell.user_ns.setdefault(exercise, answer_cells.NotRun(exercise))
-        _bound.progress.opened(chosen.name)
+        bound.progress.opened(chosen.name)
     name = (
-        f" ({torch.cuda.get_device_name(_bound.device)})"
-        if _bound.device.startswith("cuda")
-        else ""
+        f" ({torch.cuda.get_device_name(bound.device)})" if bound.device.startswith("cuda") else ""
     )
-    print(f"Ready: PyTorch {torch.__version__} on {_bound.device}{name}.")
+    print(f"Ready: PyTorch {torch.__version__} on {bound.device}{name}.")
 
 
 class Verdict(Displayed):
@@ -192,39 +153,50 @@ def check(fn: Function, device: str | torch.device | None = None) -> Verdict:
                 "Give check() the function itself, with no quotes or brackets: "
                 "`grader.check(my_answer)`."
             )
-        outcome = _unchecked(name, fn) or _checked(name, fn, _bound.choose(device))
-        card = _bound.with_notices(outcome.card())
+        outcome = _unchecked(name, fn) or _checked(name, fn, bound.choose(device))
+        card = bound.with_notices(outcome.card())
     except UnusableInput as error:
         outcome = Outcome(name, Reason.ERROR, 0, 0, str(error))
         card = Card("bad", str(error))
     except KeyboardInterrupt as interrupt:
         _stop(interrupt)
-    return (_Score if _grading() else Verdict)(outcome, card)
+    return (_Score if grading() else Verdict)(outcome, card)
 
 
 def _unchecked(name: str, fn: Function) -> Outcome | None:
     """In a notebook, `fn` may be left over from before the learner's last edit."""
-    shell, course = shells.current(), _bound.course
+    shell, course = shells.current(), bound.course
     # nbgrader runs each cell once, so there it has nothing older to find.
-    is_fresh = _grading() and not isinstance(fn, answer_cells.NotRun)
+    is_fresh = grading() and not isinstance(fn, answer_cells.NotRun)
     if not shell or shell.user_ns.get(name) is not fn or is_fresh:
         return None
+    if drill := _drill(name):
+        course, starter, others = drill_courses.of(drill), drill.code, set(graded.drills)
+    else:
+        starter, others = source.starter(course, name), set(course.lesson_of[name].exercises)
     points = course.exercise(name).points
-    others = set(course.lesson_of[name].exercises) - {name}
     answer_cells.restore_timed_sources(shell)
-    problem = answer_cells.problem(shell, name, fn, source.starter(course, name), others)
+    problem = answer_cells.problem(shell, name, fn, starter, others - {name})
     return Outcome(name, Reason.ERROR, 0, points, problem) if problem else None
 
 
+def _drill(name: str) -> Drill | None:
+    return (
+        None if name in bound.course.lesson_of else graded.drills.get(name) or generator.named(name)
+    )
+
+
 def _checked(name: str, fn: Function, device: str) -> Outcome:
-    course = _bound.course
+    if drill := _drill(name):
+        return practice.check(drill, fn, device, bound.progress)
+    course = bound.course
     cases: Sequence[CaseId] = ()
-    if _grading() == "autograde" and course.for_credit and (secret := seeds.above(Path.cwd())):
+    if grading() == "autograde" and course.for_credit and (secret := seeds.above(Path.cwd())):
         course = courses.load(secret.folder)
         cases = reference.graded_cases(course, name, secret)
     outcome = verdict.check(course, name, fn, device, cases)
-    _bound.progress.checked(name, outcome.score, outcome.reason)
-    _bound.progress.opened(course.lesson_of[name].name)
+    bound.progress.checked(name, outcome.score, outcome.reason)
+    bound.progress.opened(course.lesson_of[name].name)
     return outcome
 
 
@@ -238,7 +210,7 @@ def _stop(interrupt: KeyboardInterrupt) -> NoReturn:
 
 def _helping(make: Callable[[Course, Progress], Card]) -> Displayed:
     try:
-        return Displayed(_bound.with_notices(make(_bound.course, _bound.progress)))
+        return Displayed(bound.with_notices(make(bound.course, bound.progress)))
     except UnusableInput as error:
         return Displayed(Card("bad", str(error)))
     except KeyboardInterrupt as interrupt:
@@ -251,12 +223,26 @@ def _name(exercise: str | Function) -> str:
 
 def hint(exercise: str | Function) -> Displayed:
     """Show one more hint."""
-    return _helping(lambda course, store: help_cards.hint(course, store, _name(exercise)))
+    name = _name(exercise)
+
+    def card(course: Course, store: Progress) -> Card:
+        drill = _drill(name)
+        return help_cards.hint(drill_courses.of(drill) if drill else course, store, name)
+
+    return _helping(card)
 
 
 def solution(exercise: str | Function) -> Displayed:
     """Show a solution."""
-    return _helping(lambda course, store: help_cards.solution(course, store, _name(exercise)))
+    name = _name(exercise)
+
+    def card(course: Course, store: Progress) -> Card:
+        drill = _drill(name)
+        return (
+            practice.solution(drill, store) if drill else help_cards.solution(course, store, name)
+        )
+
+    return _helping(card)
 
 
 def progress(lesson: str | None = None) -> Displayed:
@@ -264,7 +250,7 @@ def progress(lesson: str | None = None) -> Displayed:
     names = [] if lesson is None else [str(lesson)]
 
     def card(course: Course, store: Progress) -> Card:
-        made = help_cards.report(course, store, course.select(names), _bound.edition)
+        made = help_cards.report(course, store, course.select(names), bound.edition)
         page = os.environ.get("GRADER_LAB_PAGE")
         links = [Link("See the whole course", page)] if page else []
         return replace(made, blocks=[*made.blocks, *links])
@@ -275,5 +261,5 @@ def progress(lesson: str | None = None) -> Displayed:
 def compare(exercise: str | Function, *attempts: Function) -> Displayed:
     """Measure attempts at an exercise against the true gradient, without recording a mark."""
     return _helping(
-        lambda course, _: help_cards.compare(course, _name(exercise), attempts, _bound.choose(None))
+        lambda course, _: help_cards.compare(course, _name(exercise), attempts, bound.choose(None))
     )

@@ -15,6 +15,7 @@ LAYERS = [
     "jobs",
     "verifying",
     "checking",
+    "drills",
     "notebook",
     "lab",
     "building",

@@ -72,6 +72,11 @@ def test_from_the_course_page_through_wrong_turns_to_the_next_lesson(tmp_path):
         assert page.locator(".clinic svg:visible").evaluate_all(SMALLEST_TEXT) >= 13.95
         assert not page.locator(".clinic .figure").evaluate_all(OVERFLOWS)
 
+        player = page.locator(".clinic-player:visible").first
+        before = player.inner_text()
+        player.get_by_role("button", name="Next").click()
+        assert player.inner_text() != before
+
         lesson.run("def smooth_relu", "def smooth_relu(x): return x.exp().log1p()")
         lesson.check("smooth_relu", "passed")
         lesson.run("def smooth_relu", "def smooth_relu(x): return x.exp(.log1p()")

@@ -24,6 +24,7 @@ FOR_A_NOTEBOOK = (
     "jobs",
     "verifying",
     "checking",
+    "drills",
     "notebook",
     "cli",
 )
@@ -91,7 +92,10 @@ def course_files(course: Course, lesson: Lesson) -> dict[str, bytes]:
         f"{lesson.minutes} minutes",
         *(f"%exercise {n}" for n in lesson.exercises),
     ]
-    found[f"exercises/{lesson.name}/lesson.md"] = "\n".join(outline).encode()
+    if lesson is course.practice:
+        found[f"exercises/{lesson.name}.md"] = lesson.text.encode()
+    else:
+        found[f"exercises/{lesson.name}/lesson.md"] = "\n".join(outline).encode()
     found["exercises/course.toml"] = (
         f"format = {FORMAT}\ntitle = {json.dumps(course.title, ensure_ascii=False)}\n".encode()
     )

@@ -59,11 +59,15 @@ def worked_path(course: Course, lesson: Lesson) -> Path:
 def outputs(course: Course, lessons: Sequence[Lesson], edition: int = EDITION) -> dict[Path, bytes]:
     """Every generated file, with what it should hold."""
     made = {}
-    for lesson in lessons:
+    for lesson in (each for each in lessons if each is not course.practice):
         made[learner_path(course, lesson)] = cells.dump(
             lesson_cells(course, lesson, False, edition)
         )
         made[worked_path(course, lesson)] = cells.dump(lesson_cells(course, lesson, True, edition))
+    if course.practice:
+        made[learner_path(course, course.practice)] = cells.dump(
+            lesson_cells(course, course.practice)
+        )
     readme = course.root / "README.md"
     if readme.is_file() and _README_TABLE.search(text := read_text(readme)):
         made[readme] = _README_TABLE.sub(lambda _: _lesson_table(course), text).encode()
@@ -128,8 +132,11 @@ def lesson_cells(
         notebook.insert(
             0, cells.markdown(repository.badge(f"notebooks/{lesson.name}.ipynb"), tags=["badge"])
         )
+    if lesson is course.practice:
+        return notebook
     notebook.append(cells.code(f'grader.progress("{lesson.name}")'))
-    if edition > 1 and (following := next_lesson(course, lesson)):
+    following = next_lesson(course, lesson) or (None if worked else course.practice)
+    if edition > 1 and following:
         folder = f"../{following.name}/" if worked else ""
         notebook.append(link_onward(following, f"{folder}{following.name}.ipynb"))
     return notebook

@@ -38,7 +38,7 @@ def drift(course: Course, lessons: Sequence[Lesson]) -> Iterator[str]:
         if not path.is_file() or path.read_bytes().replace(b"\r\n", b"\n") != content:
             yield f"{path.relative_to(course.root).as_posix()} is out of date. Run `grader build`."
     for path in sorted(course.root.glob("notebooks/*.ipynb")):
-        if path.stem not in course.lessons:
+        if path.stem not in course.lessons and path not in due:
             yield f"notebooks/{path.name} belongs to no lesson. Delete it."
 
 

@@ -21,6 +21,7 @@ from grader.locations import course_root
 from grader.tracing import places
 
 FORMAT = 1
+PRACTICE = "practice"
 OWN_HELPERS = "helpers"
 """A folder in a lesson, for the helper files as they were when a class was given that lesson."""
 
@@ -76,6 +77,12 @@ class Course:
         return {file.parent.name: Lesson(file.parent.name, read_text(file)) for file in files}
 
     @cached_property
+    def practice(self) -> Lesson | None:
+        """The notebook that serves drills. It has no exercises, so it is not one of the lessons."""
+        file = self.root / "exercises" / f"{PRACTICE}.md"
+        return Lesson(PRACTICE, read_text(file)) if file.is_file() else None
+
+    @cached_property
     def lesson_of(self) -> dict[str, Lesson]:
         """By exercise name, in the order of the course."""
         return {name: lesson for lesson in self.lessons.values() for name in lesson.exercises}
@@ -83,6 +90,8 @@ class Course:
     def lesson(self, name: str) -> Lesson:
         """By its name, its notebook's name, or its number."""
         name = name.removesuffix(".ipynb")
+        if name == PRACTICE and name not in self.lessons and self.practice:
+            return self.practice
         for full, lesson in self.lessons.items():
             if name == full or name.zfill(2) == full.partition("-")[0]:
                 return lesson
@@ -107,6 +116,10 @@ class Course:
     def for_credit(self) -> bool:
         """Whether this is the copy in a released notebook, which has no solutions."""
         return (self.root / "expected").is_dir()
+
+    @property
+    def shows_solutions(self) -> bool:
+        return not self.for_credit
 
     def reference(self, name: str) -> Function:
         file = self.file("solutions", name)

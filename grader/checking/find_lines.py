@@ -53,6 +53,18 @@ def key(program: Callable[[], object]) -> Key:
         if not internals.is_stale_error(str(error)):
             raise UnusableInput(f"Fix the program {program.__name__}: {error}") from None
         raises = True
+    found = key_of(trace, file, len(text.splitlines()), raises)
+    kinds = {finding.kind for finding, _ in session.findings_of(trace)}
+    other = kinds & {Kind.FREED, Kind.REFUSED}
+    if not session.record_of(trace).checked.passes or other or (kinds and not found.pairs):
+        raise UnusableInput(
+            f"Fix the program {program.__name__}: it must call backward, and a trace must find "
+            "either no fault, or the line that saved and the line that wrote."
+        )
+    return found
+
+
+def key_of(trace: session.Session, file: str, length: int, raises: bool) -> Key:
     record = session.record_of(trace)
     history = record.history()
     saves = {each.number: each for each in history.events if isinstance(each, Save)}
@@ -63,15 +75,8 @@ def key(program: Callable[[], object]) -> Key:
         for write in reading.writes
     ]
     pairs = sorted({(a.line, b.line) for a, b in found if a and b and a.file == b.file == file})
-    findings = [finding for finding, _ in session.findings_of(trace)]
-    other = any(each.kind in (Kind.FREED, Kind.REFUSED) for each in findings)
-    if not record.checked.passes or other or (findings and not pairs):
-        raise UnusableInput(
-            f"Fix the program {program.__name__}: it must call backward, and a trace must find "
-            "either no fault, or the line that saved and the line that wrote."
-        )
     writing = frozenset(place.line for place in record.writes if place.file == file)
-    return Key(file, len(text.splitlines()), history, writing, tuple(pairs), raises)
+    return Key(file, length, history, writing, tuple(pairs), raises)
 
 
 def listing(program: Callable[[], object]) -> str:
@@ -98,14 +103,14 @@ def score(exercise: FindLines, said: Mapping[str, str], explain: bool) -> tuple[
         elif explain and correct:
             rows.append([name, f"✓ {answer}", quiz.why(program)])
         elif explain:
-            rows.append([name, f"✗ {answer}", _what_happened(true, lines)])
+            rows.append([name, f"✗ {answer}", what_happened(true, lines)])
     blocks: list[Block] = [Table(["program", "you said", "why"], rows)] if rows else []
     if blank == exercise.points:
         blocks = [Text(f'Replace each `"?"` with {_HOW}, and run both cells again.')]
     return points, [*blocks, *quiz.unknown_names(given)]
 
 
-def _what_happened(true: Key, lines: tuple[int, ...]) -> str:
+def what_happened(true: Key, lines: tuple[int, ...]) -> str:
     if not lines:
         if true.raises:
             return "It is not safe: backward raises the in-place error."

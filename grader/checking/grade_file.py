@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -49,14 +49,22 @@ def never_asked(course: Course, name: str, cells: Sequence[Cell]) -> bool:
     )
 
 
-def plan(course: Course, path: Path) -> tuple[Program, list[str]]:
-    """The file's code, and the exercises to grade it on."""
+def plan(
+    course: Course, path: Path, more: Callable[[list[str]], Course] | None = None
+) -> tuple[Program, dict[str, Course]]:
+    """The file's code, and the exercises to grade it on, each with its course.
+
+    `more` finds further exercises among the names that the file defines.
+    """
     cells = files.read(path)
     program = Program(cells)
     due = {name for lesson in lessons_in(course, cells) for name in lesson.exercises}
     due = {name for name in due if not never_asked(course, name, cells)}
     defined = set(program.names)
-    names = [name for name in course.lesson_of if name in due | defined]
+    names = {name: course for name in course.lesson_of if name in due | defined}
+    if more:
+        others = more([name for name in program.names if name not in names])
+        names |= dict.fromkeys(others.lesson_of, others)
     if names:
         return program, names
     for statement in program.statements:

@@ -36,7 +36,7 @@ def hint(course: Course, progress: Progress, name: str) -> Card:
         blocks += [Text(str(first), f"Hint {number}"), *rest]
     if entry.hints < len(hints):
         blocks.append(Text("Run this again for the next hint."))
-    elif not course.for_credit:
+    elif course.shows_solutions:
         blocks.append(Text(f'That was the last. `grader.solution("{name}")` shows a solution.'))
     return Card("note", f"`{name}`: hint {entry.hints} of {len(hints)}", blocks)
 

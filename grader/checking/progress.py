@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 FILE_NAME = ".clinic-progress.db"
 FORMAT = 1
@@ -23,8 +23,14 @@ _TABLE = """CREATE TABLE IF NOT EXISTS progress (
     hints INTEGER NOT NULL DEFAULT 0,
     saw_solution INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (course, exercise))"""
-# Older releases ignore this table, and it is added to any file that lacks it.
+# Older releases ignore these tables, and they are added to any file that lacks them.
 _PLACE = "CREATE TABLE IF NOT EXISTS place (course TEXT PRIMARY KEY, lesson TEXT NOT NULL)"
+_DRILLS = """CREATE TABLE IF NOT EXISTS drills (
+    drill TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    task TEXT NOT NULL,
+    was_right INTEGER NOT NULL,
+    PRIMARY KEY (drill, task))"""
 _Statement = tuple[str, Sequence[object]]
 
 
@@ -34,6 +40,13 @@ class Entry:
     last_reason: str = ""
     hints: int = 0
     saw_solution: int = 0
+
+
+class FirstTry(NamedTuple):
+    drill: str
+    kind: str
+    task: str
+    was_right: bool
 
 
 class _NewerFormat(Exception):
@@ -74,6 +87,17 @@ class Progress:
 
     def saw_solution(self, exercise: str) -> None:
         self._update(exercise, "saw_solution = 1")
+
+    def tried(self, attempt: FirstTry) -> None:
+        """Only the first try at each task of a drill is kept."""
+        self._run(("INSERT OR IGNORE INTO drills VALUES (?, ?, ?, ?)", attempt))
+
+    def first_tries(self) -> list[FirstTry]:
+        """Oldest first."""
+        if self._in_memory_only is None and not self.path.exists():
+            return []
+        rows = self._run(("SELECT drill, kind, task, was_right FROM drills ORDER BY rowid", []))
+        return [FirstTry(str(a), str(b), str(c), bool(d)) for a, b, c, d in rows]
 
     def _update(self, exercise: str, change: str, *values: object) -> None:
         key = [self.course, exercise]
@@ -136,4 +160,5 @@ def _transact(database: sqlite3.Connection, statements: Sequence[_Statement]) ->
             database.execute(_TABLE)
             database.execute(f"PRAGMA user_version = {FORMAT}")
         database.execute(_PLACE)
+        database.execute(_DRILLS)
         return [database.execute(*each).fetchall() for each in statements][-1]

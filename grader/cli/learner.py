@@ -1,4 +1,4 @@
-"""Commands for a learner: lab and check."""
+"""Commands for a learner: lab, check and drill."""
 
 import json
 import os
@@ -50,21 +50,22 @@ def check(files: tuple[Path, ...], as_json: bool, device: str | None, course: Pa
     """Grade the exercises that each .py or .ipynb file defines."""
     from grader.checking import course as courses
     from grader.checking import grade_file, limits
+    from grader.drills.course import defined_in
 
     loaded, device = (
         courses.load(course),
         limits.choose_device(device or os.environ.get("GRADER_DEVICE")),
     )
     for path in files:  # Refuse a bad file before spending time on the good ones.
-        grade_file.plan(loaded, path)
+        grade_file.plan(loaded, path, defined_in)
     results: list[dict[str, Any]] = []
     for path in files:
-        program, names = grade_file.plan(loaded, path)
+        program, names = grade_file.plan(loaded, path, defined_in)
         if not as_json:
             say(str(path), "bold")
-        for name in names:
+        for name, own in names.items():
             with _no_terminal():
-                outcome = grade_file.grade(loaded, path, program, name, device)
+                outcome = grade_file.grade(own, path, program, name, device)
             fields = ("exercise", "passed", "score", "max_score", "reason", "message")
             results.append({"file": str(path)} | {each: getattr(outcome, each) for each in fields})
             if not as_json:
@@ -97,4 +98,15 @@ def _no_terminal() -> Iterator[None]:
             os.close(stdout)
 
 
-COMMANDS = (lab, check)
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("number", type=int)
+@click.option("--level", type=int, default=1, metavar="N", help="1, 2 or 3. By default, 1.")
+def drill(number: int, level: int) -> int:
+    """Print a generated exercise, as a .py file that `grader check` grades."""
+    from grader.drills import generator
+
+    click.echo(generator.script(generator.checked(number, level)).encode(), nl=False)
+    return 0
+
+
+COMMANDS = (lab, check, drill)

@@ -46,6 +46,21 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Listing:
+    """Code with line numbers, which are left behind when it is copied."""
+
+    text: str
+
+    def html(self) -> str:
+        numbers = "\n".join(str(n + 1) for n in range(self.text.count("\n") + 1))
+        return f'<div class="listing"><div>{numbers}</div><div>{escape(self.text)}</div></div>'
+
+    def __str__(self) -> str:
+        lines = enumerate(self.text.split("\n"), 1)
+        return "\n".join(f"{number:4}  {line}".rstrip() for number, line in lines)
+
+
+@dataclass(frozen=True)
 class Line:
     """A line of the user's source, with what it did."""
 
@@ -115,7 +130,7 @@ class Link:
         return ""
 
 
-Block = Text | Code | Line | Table | Picture | Folded | Link
+Block = Text | Code | Listing | Line | Table | Picture | Folded | Link
 
 
 @dataclass(frozen=True, repr=False)

@@ -22,6 +22,11 @@ div.clinic code,div.clinic pre{{font:13px/1.45 {theme.MONO};color:{theme.INK};
  background:{theme.PANEL};border-radius:3px;padding:1px 4px;white-space:pre-wrap;word-break:normal}}
 div.clinic .title code{{color:inherit;background:none;font-size:14px;font-weight:700;padding:0}}
 div.clinic pre{{padding:6px 10px;margin:6px 0}}
+div.clinic .listing{{display:flex;margin:6px 0;background:{theme.PANEL};border-radius:3px}}
+div.clinic .listing div{{font:13px/1.45 {theme.MONO};white-space:pre;padding:6px 0 6px 12px;
+ overflow-x:auto}}
+div.clinic .listing div:first-child{{flex:none;text-align:right;color:{theme.MUTED};
+ user-select:none;-webkit-user-select:none}}
 div.clinic .line{{display:flex;gap:10px;margin:4px 0;padding:5px 10px;border-radius:4px;
  background:{theme.BLUE_FILL}}}
 div.clinic .line b{{flex:0 0 76px;color:{theme.BLUE};overflow-wrap:normal}}

@@ -93,6 +93,8 @@ def html(root: Path, folder: Path, tree: str) -> str:
     entries, last_opened = progress.entries(), progress.last_opened()
     originals = sorted(root.glob("notebooks/*.ipynb"))
     lessons = [_lesson(each, folder / each.name, entries) for each in originals]
+    practice = [each for each in lessons if not each.points]
+    lessons = [each for each in lessons if each.points]
     following = _resume(lessons, last_opened)
 
     def link(lesson: _Lesson, text: str, style: str = "") -> str:
@@ -105,6 +107,7 @@ def html(root: Path, folder: Path, tree: str) -> str:
         f"</td><td>{each.score} of {each.points}{' ✓' if each.is_done else ''}</td></tr>"
         for each in lessons
     )
+    rows += "".join(f'<tr><td colspan="4">{link(each, each.title)}</td></tr>' for each in practice)
     verb = "Continue with" if entries or last_opened else "Start with"
     action = "<p><b>You have finished every lesson.</b></p>"
     if following:

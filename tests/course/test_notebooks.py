@@ -10,6 +10,7 @@ from tests.helpers import (
     execute,
     final_score,
     grade_id,
+    html_of,
     read_notebook,
     text_of,
 )
@@ -27,6 +28,8 @@ def test_an_untouched_lesson_runs_and_earns_nothing(name):
     assert len(checks) == len(COURSE.lessons[name].exercises)
     assert all("not solved yet (0/" in text_of(cell) for cell in checks)
     assert final_score(notebook)[0] == 0
+    players = [each for cell in notebook.cells for each in html_of(cell) if "data-player" in each]
+    assert len(players) >= (name < "05") and all(len(each.encode()) < 300_000 for each in players)
 
 
 @pytest.mark.slow

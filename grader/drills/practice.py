@@ -1,0 +1,134 @@
+"""The cards for a drill's three tasks, the learner's record, and which drill to serve next."""
+
+import linecache
+import random
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from grader.checking import find_lines, verdict
+from grader.checking.course import Lesson
+from grader.checking.exercise import Function
+from grader.checking.progress import FirstTry, Progress
+from grader.checking.verdict import Outcome
+from grader.drawing.cards import Block, Card, Code, Link, Listing, Table, Text
+from grader.drills import course, generator, key
+from grader.drills.generator import Drill
+from grader.drills.key import MEANS, Happens
+from grader.drills.kinds import ABOUT, OF_LEVEL, Kind
+from grader.errors import UnusableInput
+from grader.explaining.words import count
+
+PREDICT, LINES, FIX = "predict", "lines", "fix"
+_RECENT = 9
+"""How many of the latest first tries at a kind decide how often it is served."""
+_CHOICES = Table(["answer", "means"], [[f'`"{each}"`', text] for each, text in MEANS.items()])
+
+
+def _note(progress: Progress, drill: Drill, task: str, was_right: bool) -> None:
+    if not drill.salt:
+        progress.tried(FirstTry(drill.name, drill.kind, task, was_right))
+
+
+def _card(is_right: bool, title: str, *blocks: Block) -> Card:
+    return Card("good" if is_right else "bad", f"{'✓' if is_right else '✗'} {title}", blocks)
+
+
+def shown(drill: Drill) -> Card:
+    return Card("note", f"Drill {drill.number}, level {drill.level}", [Listing(drill.code)])
+
+
+def predict(drill: Drill, answer: object, progress: Progress) -> Card:
+    said = str(answer).strip().casefold()
+    if said not in list(Happens):
+        return Card("note", "What will happen? Give one of these answers.", [_CHOICES])
+    true = key.of(drill).happens
+    _note(progress, drill, PREDICT, said in true)
+    if said in true:
+        return _card(True, MEANS[Happens(said)])
+    return _card(False, f'It is not `"{said}"`.', Text(MEANS[min(true)], "When it was run"))
+
+
+def lines(drill: Drill, saved: object, written: object, progress: Progress) -> Card:
+    if type(saved) is not int or type(written) is not int or min(saved, written) < 1:
+        how = Text("Give two line numbers from the listing, as in `saved=9, written=10`.")
+        return Card("note", "Which line saves the tensor, and which overwrites it?", [how])
+    true = key.of(drill).lines
+    is_right = (saved, written) in true.pairs
+    _note(progress, drill, LINES, is_right)
+    title = "Those are the two lines." if is_right else "Those are not the two lines."
+    text = find_lines.what_happened(true, (saved, written))
+    if written in key.of(drill).calls and written <= true.length:
+        text = f"Line {written} calls the code that writes. Give the line inside that code."
+    return _card(is_right, title, Text(text))
+
+
+def check(drill: Drill, function: Function, device: str, progress: Progress) -> Outcome:
+    outcome = verdict.check(course.of(drill), drill.name, function, device)
+    file = getattr(getattr(function, "__code__", None), "co_filename", "")
+    # Checking the starter, to see its card, is not a try at fixing it.
+    if outcome.passed or drill.code not in "".join(linecache.getlines(file)):
+        _note(progress, drill, FIX, outcome.passed)
+    progress.checked(drill.name, outcome.score, outcome.reason)
+    return outcome
+
+
+def solution(drill: Drill, progress: Progress) -> Card:
+    if drill.salt:
+        raise UnusableInput("This drill is for credit, so its solution is not shown.")
+    _note(progress, drill, FIX, False)
+    return Card("note", f"`{drill.name}`: a solution", [Text(drill.remedy), Code(drill.solution)])
+
+
+def _by_kind(tries: Sequence[FirstTry]) -> dict[str, list[FirstTry]]:
+    found = defaultdict(list)
+    for each in tries:
+        found[each.kind].append(each)
+    return found
+
+
+def _missed(tries: Sequence[FirstTry]) -> float:
+    """The share of recent first tries that were wrong. With none, it is taken to be a third."""
+    recent = tries[-_RECENT:]
+    return sum(not each.was_right for each in recent) / len(recent) if recent else 1 / 3
+
+
+def choose(level: int, tries: Sequence[FirstTry], chance: random.Random) -> Drill:
+    """A new drill. A kind that is always missed comes five times as often as one that never is."""
+    by_kind, done = _by_kind(tries), {each.drill for each in tries}
+    kinds = list(dict.fromkeys(OF_LEVEL[level]))
+    (kind,) = chance.choices(kinds, [1 + 4 * _missed(by_kind[each]) for each in kinds])
+    while True:
+        drill = generator.make(chance.randrange(1, 100_000), level)
+        if drill.kind is kind and drill.name not in done:
+            return drill
+
+
+def lesson_for(kind: Kind, notebook: Lesson | None) -> tuple[str, str] | None:
+    """The title and file of the lesson that the practice notebook's table gives for a kind."""
+    row = rf"(?i)\| {re.escape(ABOUT[kind].title)} \| \[(.+?)\]\((.+?)\)"
+    found = re.search(row, notebook.text if notebook else "")
+    return (found[1], found[2]) if found else None
+
+
+def record(tries: Sequence[FirstTry], notebook: Lesson | None, folder: Path) -> Card:
+    by_kind = _by_kind(tries)
+    tried = [kind for kind in Kind if by_kind[kind]]
+    if not tried:
+        return Card("note", "You have not answered a drill yet.")
+
+    def score(kind: Kind, task: str) -> str:
+        own = [each.was_right for each in by_kind[kind] if each.task == task]
+        return f"{sum(own)} of {len(own)}" if own else ""
+
+    rows = [[ABOUT[k].title, *(score(k, task) for task in (PREDICT, LINES, FIX))] for k in tried]
+    blocks: list[Block] = [Table(["kind of fault", "predicted", "found", "fixed"], rows)]
+    worst = max(tried, key=lambda kind: _missed(by_kind[kind]))
+    if _missed(by_kind[worst]):
+        blocks.append(Text(f"You miss {ABOUT[worst].title} most, so it will come up more often."))
+        if lesson := lesson_for(worst, notebook):
+            text, is_here = f"Lesson {lesson[0]}", (folder / lesson[1]).exists()
+            blocks.append(Link(text, lesson[1]) if is_here else Text(text, "To read again"))
+    drills = count(len({each.drill for each in tries}), "drill")
+    return Card("note", f"Right at the first try, in {drills}", blocks)
