@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         solution,
         trace,
     )
-    from grader._drill import Drill, drill
+    from grader._drill import Drill, drill, my_drill, sign_in
 
 __all__ = [
     "Drill",
@@ -27,17 +27,20 @@ __all__ = [
     "draw",
     "drill",
     "hint",
+    "my_drill",
     "progress",
     "setup",
+    "sign_in",
     "solution",
     "trace",
 ]
+_OF_DRILLS = ("Drill", "drill", "my_drill", "sign_in")
 
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which `grader --help` and `grader lab` need not wait for.
     if name in __all__:
-        module = "grader._drill" if name.lower() == "drill" else "grader._api"
+        module = "grader._drill" if name in _OF_DRILLS else "grader._api"
         return getattr(import_module(module), name)
     raise AttributeError(f"module 'grader' has no attribute {name!r}")
 

@@ -22,12 +22,12 @@ from grader.drawing.graph import Graph
 from grader.drawing.picture import Picture
 from grader.drawing.timeline import timeline
 from grader.drills import course as drill_courses
-from grader.drills import generator, practice
+from grader.drills import generator, practice, variants
 from grader.drills.generator import Drill
 from grader.errors import UnusableInput
 from grader.explaining import blind_spots
 from grader.explaining.findings import explain
-from grader.notebook import answer_cells, display, figures, graded, guide
+from grader.notebook import answer_cells, display, figures, for_credit, graded, guide
 from grader.notebook import shell as shells
 from grader.notebook.binding import bound, grading
 from grader.notebook.display import Displayed
@@ -113,7 +113,7 @@ def setup(
         guide.install(shell).is_set_up = True
         figures.follow_theme(shell)
         graded.courses.add(loaded)
-        for exercise in chosen.exercises:
+        for exercise in (*chosen.exercises, *variants.names(loaded.settings)):
             shell.user_ns.setdefault(exercise, answer_cells.NotRun(exercise))
         bound.progress.opened(chosen.name)
     name = (
@@ -154,7 +154,8 @@ def check(fn: Function, device: str | torch.device | None = None) -> Verdict:
                 "`grader.check(my_answer)`."
             )
         outcome = _unchecked(name, fn) or _checked(name, fn, bound.choose(device))
-        card = bound.with_notices(outcome.card())
+        outcome, card = for_credit.as_shown(bound.course, outcome)
+        card = bound.with_notices(card)
     except UnusableInput as error:
         outcome = Outcome(name, Reason.ERROR, 0, 0, str(error))
         card = Card("bad", str(error))
@@ -170,6 +171,9 @@ def _unchecked(name: str, fn: Function) -> Outcome | None:
     is_fresh = grading() and not isinstance(fn, answer_cells.NotRun)
     if not shell or shell.user_ns.get(name) is not fn or is_fresh:
         return None
+    if name in variants.names(course.settings) and name not in graded.drills:
+        problem = "Put your login in `grader.sign_in`, and run that cell first."
+        return Outcome(name, Reason.ERROR, 0, 2, problem)
     if drill := _drill(name):
         course, starter, others = drill_courses.of(drill), drill.code, set(graded.drills)
     else:
@@ -192,10 +196,10 @@ def _checked(name: str, fn: Function, device: str) -> Outcome:
     course = bound.course
     cases: Sequence[CaseId] = ()
     if grading() == "autograde" and course.for_credit and (secret := seeds.above(Path.cwd())):
-        course = courses.load(secret.folder)
+        course = courses.load(secret.folder_of(course.lesson_of[name].name))
         cases = reference.graded_cases(course, name, secret)
     outcome = verdict.check(course, name, fn, device, cases)
-    bound.progress.checked(name, outcome.score, outcome.reason)
+    bound.progress.checked(name, int(outcome.score), outcome.reason)
     bound.progress.opened(course.lesson_of[name].name)
     return outcome
 
@@ -246,10 +250,16 @@ def solution(exercise: str | Function) -> Displayed:
 
 
 def progress(lesson: str | None = None) -> Displayed:
-    """Show your best marks so far, in the course or in one lesson."""
+    """Show your best marks so far. In a for-credit notebook, check your answers as they are now."""
     names = [] if lesson is None else [str(lesson)]
 
     def card(course: Course, store: Progress) -> Card:
+        if course.for_credit and (shell := shells.current()) and not grading():
+            due = (*course.lesson_of, *variants.names(course.settings))
+            answers = {name: shell.user_ns.get(name, answer_cells.NotRun(name)) for name in due}
+            device = bound.choose(None)
+            found = [_unchecked(n, fn) or _checked(n, fn, device) for n, fn in answers.items()]
+            return for_credit.present_marks(course, found)
         made = help_cards.report(course, store, course.select(names), bound.edition)
         page = os.environ.get("GRADER_LAB_PAGE")
         links = [Link("See the whole course", page)] if page else []

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from grader import _api
 from grader.drawing import report
-from grader.drawing.cards import Card, Text
+from grader.drawing.cards import Card, Code, Folded, Text
 from grader.drawing.picture import Picture
-from grader.drills import generator, key, practice
+from grader.drills import generator, key, practice, variants
 from grader.notebook import graded
 from grader.notebook import shell as shells
 from grader.notebook.binding import bound
@@ -69,3 +69,23 @@ def drill(number: int | None = None, level: int = 1) -> Drill:
     if number is None:
         made = practice.choose(level, bound.progress.first_tries(), random.Random())
     return Drill(made)
+
+
+def sign_in(login: str) -> Displayed:
+    """In an assignment that has drills, make those that belong to this login or e-mail address."""
+    if not variants.login_of(str(login)):
+        return _show(Card("note", "Put your login or e-mail address between the quotes."))
+    own = variants.of_student(bound.course.settings, str(login))
+    graded.drills.update({each.name: each for each in own})
+    check = Text("Check the spelling. Another login gives other drills, which would not count.")
+    return _show(Card("good", f"Your drills are those of {login}.", [check]))
+
+
+def my_drill(number: int) -> Displayed:
+    """After `sign_in`, put the code of one of your own drills in place of this cell."""
+    if not (made := graded.drills.get(f"drill_{number}")):
+        return _show(Card("note", "Put your login in `grader.sign_in`, and run that cell first."))
+    if shell := shells.current():
+        shell.set_next_input(made.code, replace=True)
+    copy = Folded("If the cell has not changed, copy this code into it", [Code(made.code)])
+    return _show(Card("note", "Fix the code in this cell, run it, and then run the check.", [copy]))

@@ -14,6 +14,10 @@ def draft_of(path: Path) -> Iterator[Path]:
     try:
         yield draft
         draft.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(draft)):  # A full disk names no file.
+            error.filename = str(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

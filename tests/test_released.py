@@ -27,7 +27,7 @@ def sample(tmp_path):
 def test_a_solved_notebook_owes_no_find_the_lines_question(tmp_path):
     path = tmp_path / "solved.ipynb"
     program, names = grade_file.plan(COURSE, path)
-    assert names == ["doubled_relu", "gain_and_skip", "predict_relu"]
+    assert list(names) == ["doubled_relu", "gain_and_skip", "predict_relu"]
     assert all(grade_file.grade(COURSE, path, program, name, "cpu").passed for name in names)
 
 

@@ -8,6 +8,7 @@ import textwrap
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import grader
 from grader.building import cells, notebooks
@@ -47,6 +48,11 @@ _HAND_IN = """\
 
 On Colab, choose **File > Download > Download .ipynb**. In JupyterLab, save, then choose
 **File > Download**. That file holds your answers, and is the one to hand in."""
+
+_FOR_CREDIT = """
+
+Your mark comes from the answers that are in the file when you hand it in. Each function is run on
+the cases that its check uses, and on **hidden cases** with other shapes and values."""
 
 
 def is_library(source: str) -> bool:
@@ -96,10 +102,16 @@ def course_files(course: Course, lesson: Lesson) -> dict[str, bytes]:
         found[f"exercises/{lesson.name}.md"] = lesson.text.encode()
     else:
         found[f"exercises/{lesson.name}/lesson.md"] = "\n".join(outline).encode()
-    found["exercises/course.toml"] = (
-        f"format = {FORMAT}\ntitle = {json.dumps(course.title, ensure_ascii=False)}\n".encode()
-    )
+    found["exercises/course.toml"] = settings_file(course.title, course.settings)
     return found
+
+
+def settings_file(title: str, settings: Mapping[str, Any]) -> bytes:
+    """With only those settings that an assignment's notebook needs."""
+    lines = [f"format = {FORMAT}", f"title = {json.dumps(title, ensure_ascii=False)}"]
+    for table in filter(settings.get, ("points", "drills")):
+        lines += [f"[{table}]", *(f"{key} = {json.dumps(v)}" for key, v in settings[table].items())]
+    return "".join(f"{line}\n" for line in lines).encode()
 
 
 def _for_credit(course: Course, lesson: Lesson) -> dict[str, bytes]:
@@ -174,5 +186,6 @@ def standalone(
     unwanted = [cells.NEXT_TAG, cells.ANSWER_TAG] if for_credit else [cells.NEXT_TAG]
     notebook = [cell for cell in notebook if not any(cells.has_tag(cell, t) for t in unwanted)]
     notebook += [onward] if onward else []
+    hand_in = _HAND_IN + (_FOR_CREDIT if for_credit else "")
     at = [cells.grade_id(cell) for cell in notebook].index(notebooks.SETUP)
-    return [*notebook[:at], unpack, *notebook[at:], cells.markdown(_HAND_IN)]
+    return [*notebook[:at], unpack, *notebook[at:], cells.markdown(hand_in)]

@@ -15,6 +15,10 @@ from grader.errors import UnusableInput, need
 
 SETUP = "setup"
 _ANSWER_PART = re.compile(r"^<!-- answer -->\n(.*?)^<!-- /answer -->$", re.MULTILINE | re.DOTALL)
+SOLUTION_PART = re.compile(
+    r"^([ \t]*)(#*)[^\n\w]*BEGIN (SOLUTION|HIDDEN TESTS|MARK SCHEME)\b.*?END \3[^\n]*", re.M | re.S
+)
+"""As nbgrader marks it."""
 _SHOWS = re.compile(r"^#> (.*)\n?", re.MULTILINE)
 _README_TABLE = re.compile(r"(?<=<!-- lessons -->\n).*?(?=<!-- /lessons -->)", re.DOTALL)
 
@@ -109,7 +113,8 @@ def lesson_cells(
 ) -> list[Json]:
     jupytext = need("jupytext", "lab")
     notebook: list[Json] = []
-    for position, part in enumerate(_ANSWER_PART.split(lesson.text)):
+    text = lesson.text if worked else SOLUTION_PART.sub(_stub, lesson.text)
+    for position, part in enumerate(_ANSWER_PART.split(text)):
         tags = {"tags": [cells.ANSWER_TAG]} if position % 2 else {}
         if tags and edition > 1 and part.lstrip().startswith("#"):
             heading, _, part = part.lstrip().partition("\n")
@@ -140,6 +145,10 @@ def lesson_cells(
         folder = f"../{following.name}/" if worked else ""
         notebook.append(link_onward(following, f"{folder}{following.name}.ipynb"))
     return notebook
+
+
+def _stub(found: re.Match[str]) -> str:
+    return f"{found[1]}pass  # Your code goes here." if found[2] and found[1] else ""
 
 
 def next_lesson(course: Course, lesson: Lesson) -> Lesson | None:
@@ -202,14 +211,18 @@ def _included(course: Course, helper: str = "", *names: str) -> str:
 def _exercise(course: Course, name: str, worked: bool, edition: int) -> list[Json]:
     exercise = course.exercise(name)
     answer = (source.solution if worked else source.starter)(course, name)
-    guard = f"{_SET_UP_FIRST}\n" if edition > 1 else ""
-    check = f'{guard}# Stuck? Run grader.hint("{name}") in a new cell.\ngrader.check({name})'
     return [
         *([cells.markdown(_questions(exercise))] if isinstance(exercise, Quiz) else []),
         *([cells.markdown(_programs(exercise))] if isinstance(exercise, FindLines) else []),
         cells.code(answer, nbgrader=cells.nbgrader(name, solution=True)),
-        cells.code(check, nbgrader=cells.nbgrader(cells.check_id(name), points=exercise.points)),
+        check_cell(name, exercise.points, edition),
     ]
+
+
+def check_cell(name: str, points: int, edition: int = EDITION) -> Json:
+    guard = f"{_SET_UP_FIRST}\n" if edition > 1 else ""
+    check = f'{guard}# Stuck? Run grader.hint("{name}") in a new cell.\ngrader.check({name})'
+    return cells.code(check, nbgrader=cells.nbgrader(cells.check_id(name), points=points))
 
 
 def _questions(quiz: Quiz) -> str:

@@ -5,7 +5,7 @@ import keyword
 import re
 from pathlib import Path
 
-from grader.checking.course import FORMAT, Course
+from grader.checking.course import FORMAT, Course, read_text
 from grader.errors import UnusableInput
 
 EXAMPLE = "scaled_gate"
@@ -36,75 +36,18 @@ gate.sum().backward()
 _SECTION = """
 ## Exercise: `{name}`
 
-Make it meet its docstring, with the true gradient.
-
 ```python
 %exercise {name}
 ```
 """
-_IMPORTS = "import torch\nfrom torch import Tensor, nn\n"
-_SIGNATURE = "(layer: nn.Module, x: Tensor, gain: float) -> Tensor:"
-_EXERCISE = f'''\
-{_IMPORTS}
-from grader.authoring import Case, Dice, Exercise
+_TEMPLATES = Path(__file__).with_name("templates")
+"""Each holds an exercise's file, and after this line its solution's, if it needs one."""
+_DIVIDER = "# ---- solution\n"
 
 
-def {{name}}{_SIGNATURE}
-    """Return gain * sigmoid(layer(x))."""
-    gate = torch.sigmoid(layer(x))
-    gate *= gain
-    return gate
-
-
-def case(dice: Dice) -> Case:
-    features = dice.size(3, 6)
-    layer = dice.module(nn.Linear(features, dice.size(2, 5)))
-    x = dice.tensor(dice.size(2, 4), features, grad=True)
-    return Case(dict(layer=layer, x=x, gain=dice.number(2, 4)))
-
-
-EXERCISE = Exercise(
-    {{name}},
-    case,
-    hints=[
-        "Which tensor does sigmoid keep for backward?",
-        "`*=` writes into that tensor.",
-        "Multiply with `*`, which makes a new tensor.",
-    ],
-)
-'''
-_SOLUTION = f'''\
-{_IMPORTS}
-from grader.authoring import right, wrong
-
-
-def {{name}}{_SIGNATURE}
-    """Multiply out of place."""
-    return gain * torch.sigmoid(layer(x))
-
-
-@right
-def clone_first{_SIGNATURE}
-    """Write to a clone."""
-    return torch.sigmoid(layer(x)).clone().mul_(gain)
-
-
-@wrong("gradient")
-def through_data{_SIGNATURE}
-    """The write is hidden from autograd, so backward reads the scaled gate."""
-    gate = torch.sigmoid(layer(x))
-    gate.data *= gain
-    return gate
-
-
-@wrong("no-gradient")
-def detached{_SIGNATURE}
-    """With no graph there is no error, and no training either."""
-    return gain * torch.sigmoid(layer(x)).detach()
-'''
-
-
-def new(folder: Path, lesson: str | None, exercise: str | None) -> list[Path]:
+def new(
+    folder: Path, lesson: str | None, exercise: str | None, template: str = "function"
+) -> list[Path]:
     """Make whichever of course, lesson and exercise does not exist. Return the files written."""
     course = Course(folder)
     lesson = lesson or (None if course.lessons else "01-first-lesson")
@@ -127,10 +70,9 @@ def new(folder: Path, lesson: str | None, exercise: str | None) -> list[Path]:
         raise UnusableInput(
             f"{name!r} cannot name an exercise. Use a function's name, as in masked_mean."
         )
-    made = {
-        folder / "exercises" / lesson / f"{name}.py": _EXERCISE.format(name=name),
-        folder / "solutions" / lesson / f"{name}.py": _SOLUTION.format(name=name),
-    }
+    texts = read_text(_TEMPLATES / f"{template}.txt").replace("NAME", name).split(_DIVIDER)
+    paths = (folder / top / lesson / f"{name}.py" for top in ("exercises", "solutions"))
+    made = dict(zip(paths, texts, strict=False))
     if name in course.lesson_of or any(path.exists() for path in made):
         raise UnusableInput(f"The exercise {name} exists already. Choose another name.")
     title = re.sub(r"^0?(\d+) ", r"\1. ", lesson.replace("-", " ").title())

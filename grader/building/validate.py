@@ -1,11 +1,12 @@
 """Prove that a course works: starters fail, references pass, and gradients are true."""
 
 import ast
+import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from grader.building import cells, finite_differences, mutants, notebooks
+from grader.building import cells, finite_differences, mutants, notebooks, running
 from grader.checking import (
     cases,
     files,
@@ -17,8 +18,9 @@ from grader.checking import (
     verdict,
 )
 from grader.checking.answers import Program
-from grader.checking.course import Course, Lesson
+from grader.checking.course import Course, Lesson, read_text
 from grader.checking.exercise import Exercise, FindLines, Quiz
+from grader.errors import UnusableInput
 
 
 def _edition(course: Course, lesson: Lesson) -> int:
@@ -40,6 +42,36 @@ def drift(course: Course, lessons: Sequence[Lesson]) -> Iterator[str]:
     for path in sorted(course.root.glob("notebooks/*.ipynb")):
         if path.stem not in course.lessons and path not in due:
             yield f"notebooks/{path.name} belongs to no lesson. Delete it."
+
+
+def problems(course: Course, lessons: Sequence[Lesson]) -> Iterator[str]:
+    yield from drift(course, lessons)
+    for lesson in lessons:
+        yield from lesson_problems(course, lesson)
+        yield from crashes(course, lesson)
+
+
+def require_releasable(course: Course, lessons: Sequence[Lesson]) -> None:
+    """Our own lessons are checked before each release, so they are checked again only if edited."""
+    check = drift if notebooks.is_ours(course) and not _is_edited(course) else problems
+    if problem := next(check(course, lessons), None):
+        raise UnusableInput(f"This cannot be handed out yet. {problem}")
+
+
+def _is_edited(course: Course) -> bool:
+    command = ["git", "status", "--porcelain", "exercises", "solutions"]
+    with suppress(OSError):
+        return bool(subprocess.run(command, cwd=course.root, capture_output=True).stdout)
+    return False
+
+
+def crashes(course: Course, lesson: Lesson) -> Iterator[str]:
+    for worked in (False, True):
+        try:
+            running.run(course, lesson, worked)
+        except UnusableInput as error:
+            yield str(error)
+            return
 
 
 def lesson_problems(course: Course, lesson: Lesson) -> Iterator[str]:
@@ -69,6 +101,9 @@ def _exercise_problems(
         return
     if exercise.name != name:
         yield "name the starter as its file is named."
+        return
+    if notebooks.SOLUTION_PART.search(read_text(course.file("exercises", name))):
+        yield "its file has a BEGIN SOLUTION part, which students would get. Move it to solutions/."
         return
     if len(exercise.hints) != 3:
         yield f"it has {len(exercise.hints)} hints. Write three."

@@ -16,7 +16,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import count, pairwise
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -31,6 +31,8 @@ _PYTHON_MAGICS = ("%%explain", "%%time", "%%capture", "%%prun")
 _USES_A_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "STORE_GLOBAL")
 _DEFINITION = re.compile(r"^(?:[ \t]*(?:def|class)\s+(\w+)|(\w+)\s*=(?!=))", re.MULTILINE)
 _TIMED = re.compile(r"^(\s*(?:[\w, ]+=\s*)?)%time +")
+_MAGIC = re.compile(r"\s*([!%?]|[\w, ]+=\s*[!%]|[\w.]+\?\??\s*$|pip install )")
+_ONE_BY_ONE = 20
 _SCRATCH_SECONDS = 0.4
 """The share of the time limit that statements which may be scratch work get between them."""
 _TOP_LEVEL = re.compile(r"(def|class|import|from) |@")
@@ -287,7 +289,8 @@ def _parsed(cell: Cell, lines: list[str]) -> Iterator[Statement]:
         found = [
             Statement(cell, node, frozenset(_bound(node)), frozenset(_altered(node)))
             for node in _parse(list(lines), cell.name).body
-            if not (
+            if not isinstance(node, ast.Pass)
+            and not (
                 isinstance(node, ast.If)
                 and cell.name.endswith(".py")
                 and "__main__" in ast.unparse(node.test)
@@ -302,20 +305,27 @@ def _parsed(cell: Cell, lines: list[str]) -> Iterator[Statement]:
 
 def _parse(lines: list[str], name: str) -> ast.Module:
     """Parse, taking IPython's `!` and `%` lines as comments. Every line keeps its number."""
-    while True:
+    for tries in count():
         try:
             return ast.parse("\n".join(lines), name)
         except SyntaxError as error:
             at = (error.lineno or 0) - 1
-            line = lines[at] if 0 <= at < len(lines) else ""
-            if _TIMED.match(line):
-                lines[at] = _TIMED.sub(r"\1", line)
-                continue
-            if not re.match(r"\s*([!%?]|[\w, ]+=\s*[!%]|[\w.]+\?\??\s*$|pip install )", line):
+            if not (0 <= at < len(lines) and _MAGIC.match(lines[at])):
                 raise
-            while lines[at].endswith("\\") and at + 1 < len(lines):
-                lines[at], at = "", at + 1
-            lines[at] = line[: len(line) - len(line.lstrip())] + "pass"
+            # One at a time spares a string's lines, but takes a parse for each.
+            for each in [at] if tries < _ONE_BY_ONE else range(at, len(lines)):
+                _as_python(lines, each)
+    raise AssertionError
+
+
+def _as_python(lines: list[str], at: int) -> None:
+    line = lines[at]
+    if _TIMED.match(line):
+        lines[at] = _TIMED.sub(r"\1", line)
+    elif _MAGIC.match(line):
+        while lines[at].endswith("\\") and at + 1 < len(lines):
+            lines[at], at = "", at + 1
+        lines[at] = line[: len(line) - len(line.lstrip())] + "pass"
 
 
 def _bound(node: ast.AST) -> Iterator[str]:

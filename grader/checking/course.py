@@ -71,6 +71,10 @@ class Course:
     def title(self) -> str:
         return self.settings.get("title", self.root.name)
 
+    def points(self, name: str) -> float | None:
+        """What an assignment makes an exercise worth, if that is not its own points."""
+        return self.settings.get("points", {}).get(name)
+
     @cached_property
     def lessons(self) -> dict[str, Lesson]:
         files = sorted(self.root.glob("exercises/*/lesson.md"))

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Collection, Sequence
 
-from grader.checking import closeness, failures, faults, judge
+from torch import Tensor
+
+from grader.checking import cases, closeness, failures, faults, judge
 from grader.checking.cases import CaseId, Variation
 from grader.checking.causes import Cause
-from grader.checking.exercise import AnyExercise, Reason
+from grader.checking.exercise import AnyExercise, Exercise, Reason
 from grader.checking.faults import Fault, Step
 from grader.checking.observation import (
     Array,
@@ -90,11 +92,22 @@ def on_hidden_case(fault: Fault) -> str:
     )
 
 
-def about_case(case: CaseId) -> list[Block]:
+def about_case(case: CaseId, exercise: Exercise) -> list[Block]:
+    if not case.is_public:
+        given = cases.make(exercise, case).args
+        said = [f"`{name}` {text}" for name, each in given.items() if (text := _described(each))]
+        where = f", where {words.joined(said)}" if said else ""
+        return [Text(f"It passes the public cases, and fails on a hidden one{where}.")]
     if case.variation is Variation.NONE:
         return []
     how = _VARIATIONS[case.variation].format(case.magnitude)
     return [Text(f"It passes the plain cases. In this one, {how}. The contract allows that.")]
+
+
+def _described(value: object) -> str:
+    if isinstance(value, Tensor):
+        return f"has shape {words.shape(tuple(value.shape))}"
+    return f"is {value:.4g}" if type(value) in (int, float) else ""
 
 
 def tell(fault: Fault, cause: Cause, seen: Observation, exercise: AnyExercise) -> Told:

@@ -1,13 +1,12 @@
 """Read a .py or .ipynb file as people really save them."""
 
-import codecs
-import importlib.util
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from grader.errors import UnusableInput
+from grader.text import decode
 
 MAX_BYTES = 50 * 2**20
 
@@ -44,21 +43,12 @@ def parse(content: bytes, name: str) -> list[Cell]:
     if content.startswith((b"%PDF", b"PK\x03\x04")):
         kind = "a PDF" if content.startswith(b"%PDF") else "a zip or Office file"
         raise UnusableInput(f"{name} is {kind}, not a notebook. Give the .ipynb file itself.")
-    text = _decode(content)
+    text = decode(content, name)
     if text.lstrip().startswith("{") or name.lower().endswith(".ipynb"):
         return _notebook(text, name)
     if not name.lower().endswith(".py") or "\0" in text:
         raise UnusableInput(f"{name} is neither a notebook nor Python. Give a .ipynb or .py file.")
     return [Cell(name, _unix(text))]
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return importlib.util.decode_source(content)
-    except (SyntaxError, UnicodeDecodeError):
-        return content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
 
 
 def _unix(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from grader.checking import limits, quiz
@@ -106,8 +106,13 @@ def score(exercise: FindLines, said: Mapping[str, str], explain: bool) -> tuple[
             rows.append([name, f"✗ {answer}", what_happened(true, lines)])
     blocks: list[Block] = [Table(["program", "you said", "why"], rows)] if rows else []
     if blank == exercise.points:
-        blocks = [Text(f'Replace each `"?"` with {_HOW}, and run both cells again.')]
+        blocks = [Text(f'No question is answered. Each `"?"` stands for {_HOW}.')]
     return points, [*blocks, *quiz.unknown_names(given)]
+
+
+def missed(exercise: FindLines, said: Mapping[str, str]) -> list[str]:
+    alone = {p.__name__: replace(exercise, programs=[p]) for p in exercise.programs}
+    return [name for name, each in alone.items() if not score(each, said, explain=False)[0]]
 
 
 def what_happened(true: Key, lines: tuple[int, ...]) -> str:

@@ -50,8 +50,13 @@ def score(quiz: Quiz, said: Mapping[str, str], explain: bool) -> tuple[int, list
             rows.append([f"`{name}`", f"{'✓' if correct else '✗'} {answer}", why(question)])
     blocks: list[Block] = [Table(["question", "you said", "why"], rows)] if rows else []
     if blank == quiz.points:
-        blocks = [Text(f'Replace each `"?"` with {options}, and run both cells again.')]
+        blocks = [Text(f'No question is answered. Each `"?"` stands for {options}.')]
     return points, [*blocks, *unknown_names(given)]
+
+
+def missed(quiz: Quiz, said: Mapping[str, str]) -> list[str]:
+    given = {normal(key): normal(value) for key, value in said.items()}
+    return [name for name, true in truths(quiz).items() if given.get(normal(name)) != normal(true)]
 
 
 def why(question: Callable[[], object]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from grader.errors import UnusableInput
 
 FOLDER = "clinic"
+ASSIGNMENTS = "assignments"
 FILE = "classroom.json"
 FORMAT = 1
 
@@ -20,6 +21,11 @@ class Secret:
     seed: str
     varied: tuple[str, ...] = ()
     """The lessons whose cases are varied. One handed out without that is also marked without it."""
+
+    def folder_of(self, assignment: str) -> Path:
+        """One that was set by a file has a course of its own. Whole lessons share one."""
+        own = self.folder / ASSIGNMENTS / assignment
+        return own if own.is_dir() else self.folder
 
 
 def fresh(varied: Sequence[str] = ()) -> bytes:

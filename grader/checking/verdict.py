@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from grader.checking import (
     causes,
@@ -29,13 +29,22 @@ from grader.drawing.cards import Block, Card, Code, Text, prose, words
 class Outcome:
     exercise: str
     reason: Reason
-    score: int
-    max_score: int
+    score: float
+    max_score: float
     title: str
     blocks: Sequence[Block] = field(default=(), repr=False)
     resembles: str = ""
     """The known wrong fix that has the same numbers and the same cause."""
     fault: Fault | None = field(default=None, repr=False)
+    missed: tuple[str, ...] = ()
+    """The questions that were not answered rightly."""
+    unanswered: int = 0
+
+    def worth(self, points: float | None) -> "Outcome":
+        """The same outcome, in an assignment that gives the exercise other points."""
+        if points is None or not self.max_score:
+            return self
+        return replace(self, score=round(points * self.score / self.max_score, 2), max_score=points)
 
     @property
     def passed(self) -> bool:
@@ -48,7 +57,7 @@ class Outcome:
     def card(self) -> Card:
         state = "passed" if self.passed else "not solved yet"
         title = f"{'✓' if self.passed else '✗'} `{self.exercise}`: {state}"
-        title += f" ({self.score}/{self.max_score})" if self.max_score else ""
+        title += f" ({self.score:g}/{self.max_score:g})" if self.max_score else ""
         return Card(
             "good" if self.passed else "bad", title, [Text(self.title, strong=True), *self.blocks]
         )
@@ -71,7 +80,11 @@ def check(
 
 
 def decide(
-    course: Course, name: str, seen: Sequence[Observation], cases: Sequence[CaseId]
+    course: Course,
+    name: str,
+    seen: Sequence[Observation],
+    cases: Sequence[CaseId],
+    show_hidden: bool = False,
 ) -> Outcome:
     """Judge observations, which may have been made in another process."""
     exercise = course.exercise(name)
@@ -86,13 +99,13 @@ def decide(
         blocks = pass_card.blocks(course, name, seen[0], reference.traced(course, name, cases[0]))
         return Outcome(name, Reason.PASSED, points, points, title, [*blocks, *_printed(seen[0])])
     fault, worst, case = found.fault, seen[found.position], cases[found.position]
-    if not case.is_public:
+    if not (case.is_public or show_hidden):
         return Outcome(name, fault.reason, 0, points, feedback.on_hidden_case(fault), fault=fault)
     cause = _cause(course, name, fault, worst, case)
     title, blocks = feedback.tell(fault, cause, worst, exercise)
     twin = None if worst.failure else _twin(course, name, fault, cause, seen, cases, case)
     note = prose(inspect.getdoc(twin) or "") if twin else []
-    blocks = [*feedback.about_case(case), *note, *blocks, *_printed(worst)]
+    blocks = [*feedback.about_case(case, exercise), *note, *blocks, *_printed(worst)]
     return Outcome(
         name, fault.reason, 0, points, title, blocks, twin.__name__ if twin else "", fault
     )
@@ -109,10 +122,16 @@ def _answers(course: Course, exercise: Quiz | FindLines, seen: Observation) -> O
         return Outcome(name, Reason.VALUE, 0, points, title)
     if isinstance(exercise, Quiz):
         score, blocks = quiz.score(exercise, seen.predictions, explain=not course.for_credit)
+        missed = quiz.missed(exercise, seen.predictions)
     else:
         score, blocks = find_lines.score(exercise, seen.predictions, explain=not course.for_credit)
+        missed = find_lines.missed(exercise, seen.predictions)
     reason = Reason.PASSED if score == points else Reason.VALUE
-    return Outcome(name, reason, score, points, f"{score} of {points} right.", blocks)
+    blank = points - sum(each.strip() not in ("", "?") for each in seen.predictions.values())
+    title = f"{score} of {points} right."
+    return Outcome(
+        name, reason, score, points, title, blocks, "", None, tuple(missed), max(blank, 0)
+    )
 
 
 def _cause(course: Course, name: str, fault: Fault, seen: Observation, case: CaseId) -> Cause:

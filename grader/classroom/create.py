@@ -1,6 +1,8 @@
-"""Make an nbgrader course, or add lessons to one."""
+"""Make an nbgrader course, or add assignments to one."""
 
 import logging
+import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,10 +12,12 @@ from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
 from grader import atomic
-from grader.building import bundle, cells
-from grader.checking import seeds
+from grader.building import bundle, cells, validate
+from grader.checking import reference, seeds
 from grader.checking.course import OWN_HELPERS, Course, Lesson
-from grader.classroom import gradebook
+from grader.classroom import assembling, deadlines, gradebook, layout, plugins
+from grader.classroom.assignment_file import Plan
+from grader.classroom.layout import Assignment, Classroom, digest
 from grader.errors import UnusableInput
 
 CONFIG = "nbgrader_config.py"
@@ -28,52 +32,119 @@ c.CourseDirectory.root = os.path.dirname(os.path.abspath(__file__))
 # Generate keeps the broken starters, and Autograde runs answers in the sandbox.
 configure(c)
 """
+_IGNORE = "# This folder holds the hidden cases and students' work, so git ignores all of it.\n*\n"
 
 
-def create(root: Path, course: Course, lessons: Sequence[Lesson]) -> list[str]:
-    """Return a line for each lesson. One that is already there keeps its source and exercises."""
+def create(
+    root: Path, course: Course, lessons: Sequence[Lesson], plans: Sequence[Plan] = ()
+) -> list[str]:
+    """Return a line for each assignment. A lesson that is already there is kept as it is."""
     root = root.expanduser().resolve()
-    if not seeds.read(root):
-        if root.exists() and any(not each.name.startswith(".") for each in root.iterdir()):
-            raise UnusableInput(
-                f"{root} is not empty, and is not a classroom. Choose a new folder."
-            )
-        atomic.write(root / seeds.FOLDER / seeds.FILE, seeds.fresh())
-    if not (root / CONFIG).exists():
-        atomic.write(root / CONFIG, _CONFIG.encode())
-    lines = []
+    if (
+        not seeds.read(root)
+        and root.exists()
+        and any(each.name[0] != "." for each in root.iterdir())
+    ):
+        raise UnusableInput(f"{root} is not empty, and is not a classroom. Choose a new folder.")
     for lesson in lessons:
-        source, release = (
-            root / stage / lesson.name / f"{lesson.name}.ipynb" for stage in ("source", "release")
-        )
-        if not source.exists():
-            _copy_exercises(root / seeds.FOLDER, course, lesson)
-            _mark_as_varied(root, lesson)
-            atomic.write(source, cells.dump(bundle.standalone(course, lesson, for_credit=True)))
-        fresh = not gradebook.has_assignment(root, lesson.name) or not release.exists()
-        if fresh:
-            _generate(root, lesson.name)
-        lines.append(f"{'made' if fresh else 'kept'} {release}")
-    return lines
+        if not lesson.exercises:
+            raise UnusableInput(f"{lesson.name} has no exercises. For drills, use --drills N.")
+    for plan in plans:
+        if not (plan.exercises or plan.questions or plan.drills):
+            raise UnusableInput(
+                f"{plan.name} is empty. Give it `exercises`, `questions` or `drills`."
+            )
+        if plan.name in course.lessons:
+            raise UnusableInput(f"`name` should not be a lesson's, but it is {plan.name!r}.")
+    new = [each for each in lessons if not (root / "source" / each.name).exists()]
+    new += [course.lesson_of[name] for plan in plans for name in plan.exercises]
+    validate.require_releasable(course, list(dict.fromkeys(new)))
+    if not seeds.read(root):
+        atomic.write(root / seeds.FOLDER / seeds.FILE, seeds.fresh())
+    for name, text in ((CONFIG, _CONFIG), (".gitignore", _IGNORE)):
+        if not (root / name).exists():
+            atomic.write(root / name, text.encode())
+    classroom = layout.open_classroom(root)
+    with classroom.in_use():
+        return [
+            *(_add_lesson(classroom, course, each) for each in lessons),
+            *(_add_plan(classroom, course, each) for each in plans),
+        ]
 
 
-def _copy_exercises(clinic: Path, course: Course, lesson: Lesson) -> None:
-    """The class is graded by the exercises as released, whatever becomes of the course later."""
-    for name, content in bundle.course_files(course, lesson).items():
-        # Each lesson keeps its own helpers, as they may change between one assignment and the next.
-        is_helper = name.count("/") == 1 and name.endswith(".py")
-        own = name.replace("/", f"/{lesson.name}/{OWN_HELPERS}/") if is_helper else name
-        atomic.write(clinic / own, content)
+def _add_lesson(classroom: Classroom, course: Course, lesson: Lesson) -> str:
+    root, name = classroom.root, lesson.name
+    source, release = classroom.notebook("source", name), classroom.notebook("release", name)
+    if not source.exists():
+        # The class is graded by the exercises as released, whatever becomes of the course later.
+        for path, content in bundle.course_files(course, lesson).items():
+            # Each lesson keeps its own helpers, as they may change from one assignment to the next.
+            is_helper = path.count("/") == 1 and path.endswith(".py")
+            own = path.replace("/", f"/{name}/{OWN_HELPERS}/") if is_helper else path
+            atomic.write(classroom.secret.folder / own, content)
+        _mark_as_varied(root, name)
+        atomic.write(source, cells.dump(bundle.standalone(course, lesson, for_credit=True)))
+    if gradebook.has_assignment(root, name) and release.exists():
+        return f"kept {release}"
+    _generate(root, name)
+    return f"made {release}"
 
 
-def _mark_as_varied(root: Path, lesson: Lesson) -> None:
+def _add_plan(classroom: Classroom, course: Course, plan: Plan) -> str:
+    """Once work has been handed in, only the dates and the points can change."""
+    root, name = classroom.root, plan.name
+    folder = classroom.secret.folder / seeds.ASSIGNMENTS / name
+    source, release = classroom.notebook("source", name), classroom.notebook("release", name)
+    is_under_way = any(classroom.secret.folder.glob(f"results/{name}/*.json"))
+    if is_under_way and source.exists():
+        notebook = cells.load(source.read_bytes())
+        graded = {
+            cells.grade_id(c) for c in notebook if c["metadata"].get("nbgrader", {}).get("grade")
+        }
+        if differing := graded ^ assembling.points(plan).keys():
+            raise UnusableInput(
+                f"{name} has submissions, so {min(differing).removesuffix('-check')} cannot be "
+                "added or taken out. Put it back, or give the assignment another `name`."
+            )
+        atomic.write(source, cells.dump(assembling.with_points(notebook, plan)))
+    else:
+        salt = digest(f"drills/{classroom.secret.seed}/{name}".encode())[:16]
+        with tempfile.TemporaryDirectory() as draft:
+            own = assembling.write(Path(draft), plan, course, salt)
+            notebook = bundle.standalone(own, own.lessons[name], for_credit=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            shutil.copytree(draft, folder)
+        _mark_as_varied(root, name)
+        atomic.write(source, cells.dump(notebook))
+    deadlines.write(folder, plan.deadline)
+    _generate(root, name)
+    return f"updated the dates and points of {name}" if is_under_way else f"made {release}"
+
+
+def refresh_exercises(assignment: Assignment, corrected: Course) -> None:
+    """Put corrected exercises in place of an assignment's own."""
+    names, root = assignment.lesson.exercises, assignment.course.root
+    if len(assignment.course.lessons) > 1:  # No other lesson's helpers may change.
+        (root / "exercises" / assignment.name / OWN_HELPERS).mkdir(exist_ok=True)
+    assembling.copy_exercises(root, assignment.name, corrected, names)
+
+
+def require_sound_references(assignment: Assignment) -> None:
+    for name in assignment.lesson.exercises:
+        reference.expected(assignment.course, name, assignment.cases(name))
+
+
+def _mark_as_varied(root: Path, name: str) -> None:
     if secret := seeds.read(root):
-        varied = sorted({*secret.varied, lesson.name})
-        atomic.write(secret.folder / seeds.FILE, seeds.dump(secret.seed, varied))
+        atomic.write(
+            secret.folder / seeds.FILE, seeds.dump(secret.seed, sorted({*secret.varied, name}))
+        )
 
 
 def _generate(root: Path, assignment: str) -> None:
-    config = Config({"ClearSolutions": {"enabled": False}})
+    gradebook.open_book(root).close()
+    config = Config()
+    plugins.configure(config)
     directory = CourseDirectory(root=str(root), assignment_id=assignment)
     quiet = logging.getLogger(__name__)
     quiet.setLevel(logging.ERROR)

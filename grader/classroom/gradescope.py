@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from grader import atomic
-from grader.building import bundle, cells
-from grader.checking import files, seeds
-from grader.checking.course import Course, Lesson
+from grader.building import bundle, cells, validate
+from grader.checking import seeds
+from grader.checking.course import Course
 from grader.checking.exercise import Exercise
-from grader.classroom import intake, layout, marking, repair
-from grader.classroom.attempts import find_attempts
-from grader.classroom.runner import Runner
+from grader.checking.files import Cell
+from grader.checking.verdict import Outcome
+from grader.classroom import attempts, intake, layout, marking
+from grader.classroom.layout import Assignment
+from grader.classroom.runner import OurFailure, Runner
+from grader.drills import variants
 from grader.errors import UnusableInput
 
 # Gradescope starts both scripts with /autograder laid out; elsewhere, the current folder stands in.
@@ -26,46 +29,60 @@ cd "$root/source"
 _SETUP = (
     _START
     + """
-# The system's python3 belongs to Gradescope's harness and may be too old, so it is left alone.
+# The system's python3 belongs to Gradescope's harness, so it is left alone. It may be too old,
+# and Ubuntu 22.04's python3.11 is only a release candidate. Then uv fetches a released one.
+fits='import ensurepip, sys; sys.exit(sys.version_info < (3, 11) or sys.version_info[3] != "final")'
 for python in python3 python3.13 python3.12 python3.11 ""; do
-    "$python" -c 'import ensurepip, tomllib' 2>/dev/null && break  # tomllib came with 3.11
+    "$python" -c "$fits" 2>/dev/null && break
 done
 if [ -z "$python" ]; then
-    apt-get update
-    apt-get install -y python3.11 python3.11-venv
-    python=python3.11
+    python3 -m pip --version > /dev/null || { apt-get update && apt-get install -y python3-pip; }
+    python3 -m pip install --target ../uv uv
+    export UV_PYTHON_INSTALL_DIR="$root/python"
+    ../uv/bin/uv python install 3.12
+    python=$(../uv/bin/uv python find 3.12)
 fi
 "$python" -m venv ../venv
-../venv/bin/python -m pip install --no-cache-dir -r requirements.txt
+pip="../venv/bin/python -m pip install --no-cache-dir"
+# The CPU build is a tenth of the size of the default one.
+torch=$(head -n 1 requirements.txt)
+$pip --retries 1 --index-url https://download.pytorch.org/whl/cpu "$torch" || true
+$pip -r requirements.txt
 """
 )
 _RUN = (
     _START
     + """
+# This stands until the grader replaces it, so that there is a results.json whatever happens.
+mkdir -p ../results
+cp failed.json ../results/results.json
+chmod go-rwx clinic ../submission || true
 python=../venv/bin/python
 [ -x "$python" ] || python=python3
-exec "$python" -m grader.classroom.gradescope "$root"
+"$python" -m grader.classroom.gradescope "$root" || echo "The autograder ended with status $?."
 """
 )
-_REQUIREMENTS = "torch==2.13.0\nnumpy\ngraphviz\n"
+_REQUIREMENTS = "torch==2.13.0\nnumpy\ngraphviz\ncharset-normalizer\nfilelock\n"
+_OUR_FAULT = "NOT GRADED. This is not your mark. Submit again, and tell your instructor that {}."
+
+
+def _ungraded(text: str) -> dict[str, Any]:
+    """Gradescope has no way to give no score."""
+    return {"score": 0, "output": text, "output_format": "text"}
 
 
 def write(folder: Path, course: Course, name: str) -> list[Path]:
     """Write the zip into `folder`. If that is a classroom, use its seed, exercises and release."""
     written = []
-    if seeds.read(folder):
-        classroom = layout.open_classroom(folder)
-        course, lesson = classroom.course, classroom.course.lesson(name)
-        release, seed = (
-            cells.dump(classroom.release(lesson.name)),
-            (course.root / seeds.FILE).read_bytes(),
-        )
+    if secret := seeds.read(folder):
+        assignment = layout.open_classroom(folder).assignment(name)
+        course, lesson = assignment.course, assignment.lesson
+        release, seed = cells.dump(assignment.release), (secret.folder / seeds.FILE).read_bytes()
     else:
         lesson = course.lesson(name)
-        release, seed = (
-            cells.dump(bundle.standalone(course, lesson, for_credit=True)),
-            seeds.fresh([lesson.name]),
-        )
+        validate.require_releasable(course, [lesson])
+        release = cells.dump(bundle.standalone(course, lesson, for_credit=True))
+        seed = seeds.fresh([lesson.name])
         if not (handout := folder / f"{lesson.name}.ipynb").exists():
             atomic.write(handout, release)
             written.append(handout)
@@ -79,6 +96,7 @@ def write(folder: Path, course: Course, name: str) -> list[Path]:
         "setup.sh": _SETUP.encode(),
         "run_autograder": _RUN.encode(),
         "requirements.txt": _REQUIREMENTS.encode(),
+        "failed.json": json.dumps(_ungraded(_OUR_FAULT.format("the autograder failed"))).encode(),
     }
     target = folder / f"{lesson.name}-autograder.zip"
     atomic.write(target, bundle.zipped(contents, executable=("setup.sh", "run_autograder")))
@@ -86,56 +104,66 @@ def write(folder: Path, course: Course, name: str) -> list[Path]:
 
 
 def results(root: Path) -> dict[str, Any]:
-    classroom = layout.open_classroom(root / "source")
-    course = classroom.course
-    (lesson,) = course.lessons.values()
+    (assignment,) = layout.open_classroom(root / "source").assignments.values()
+    logins = _logins(root / "submission_metadata.json")
     try:
-        repaired = repair.repair(
-            _submitted(root / "submission", course, lesson),
-            classroom.release(lesson.name),
-            course,
-            lesson,
+        paper = marking.paper(
+            assignment, _submitted(root / "submission", assignment), min(logins, default="")
         )
+        with Runner(assignment, [root / "submission"], 1, must_hide_files=True) as runner:
+            marked = marking.marked(paper, runner.observe(paper.job), None)
     except UnusableInput as error:
-        return {
-            "score": 0,
-            "output": f"NOT GRADED, so submit again: {error}",
-            "output_format": "text",
-        }
-    with Runner(classroom, lesson.exercises, [root / "submission"], 1) as runner:
-        observed = marking.observe(runner, repaired, lesson)
+        return _ungraded(f"NOT GRADED, so submit again: {error}")
+    except OurFailure as error:
+        return _ungraded(_OUR_FAULT.format(error))
     print(runner.describe())
-    tests: list[dict[str, Any]] = [
-        {
-            "name": each.exercise,
-            "score": each.score,
-            "max_score": each.max_score,
-            "status": "passed" if each.passed else "failed",
-            # Students can submit again, so a quiz does not say which answers were wrong.
-            "output": each.message
-            if isinstance(course.exercise(each.exercise), Exercise)
-            else each.title,
-            "output_format": "text",
-            "visibility": "visible",
-        }
-        for each in marking.judge(classroom, repaired, lesson, observed)
+    login = variants.login_of(marked.result.login)
+    if logins and login and login not in logins:
+        return _ungraded(f"NOT GRADED: these are the drills of {login}. Sign in as {min(logins)}.")
+    points = {
+        cells.grade_id(c): c["metadata"].get("nbgrader", {}).get("points")
+        for c in assignment.release
+    }
+    tests = [
+        _test(assignment, each.worth(points.get(cells.check_id(each.exercise))))
+        for each in marked.outcomes
     ]
-    note = f"Repaired, at no cost: {'; '.join(repaired.repairs)}." if repaired.repairs else ""
+    repairs = "; ".join(marked.result.repairs)
     return {
         "score": sum(test["score"] for test in tests),
-        "output": note,
+        "output": f"Repaired, at no cost: {repairs}." if repairs else "",
         "output_format": "text",
         "tests": tests,
     }
 
 
-def _submitted(folder: Path, course: Course, lesson: Lesson) -> list[files.Cell]:
-    attempt = next(iter(find_attempts(course, intake.of_one_student(folder))), None)
-    if attempt is None or attempt.upload is None:
-        raise UnusableInput(
-            " ".join(attempt.notes) if attempt else f"there is no file. Upload {lesson.name}.ipynb."
-        )
-    return files.parse(attempt.upload.read(), attempt.upload.name)
+def _test(assignment: Assignment, outcome: Outcome) -> dict[str, Any]:
+    name = outcome.exercise
+    is_code = name in assignment.drills or isinstance(assignment.course.exercise(name), Exercise)
+    return {
+        "name": name,
+        "score": outcome.score,
+        "max_score": outcome.max_score,
+        "status": "passed" if outcome.passed else "failed",
+        "output": outcome.message,
+        "output_format": "text",
+        # Students can submit again, and a few scores would give a quiz's key away.
+        "visibility": "visible" if is_code else "after_published",
+    }
+
+
+def _logins(metadata: Path) -> set[str]:
+    users = json.loads(metadata.read_bytes()).get("users", []) if metadata.exists() else []
+    return {variants.login_of(each["email"]) for each in users if each.get("email")}
+
+
+def _submitted(folder: Path, assignment: Assignment) -> list[Cell]:
+    found = attempts.arrivals({assignment.name: assignment}, intake.of_one_student(folder), {})
+    if not found:
+        raise UnusableInput(f"there is no file. Upload {assignment.name}.ipynb.")
+    if not found[0].upload:
+        raise UnusableInput(found[0].attempt.problem)
+    return attempts.cells_of(found[0].upload, assignment.name)
 
 
 if __name__ == "__main__":

@@ -1,36 +1,30 @@
-"""Grade a batch: run what has changed, side by side, and store each result as it comes."""
+"""Run attempts side by side, and hand over each one's marks as they come."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
+from typing import NamedTuple
 
-from grader import atomic
-from grader.building import bundle, cells
-from grader.building.cells import Json
-from grader.checking import files
-from grader.classroom import gradebook, layout, marking, repair
-from grader.classroom.attempts import Attempt
-from grader.classroom.gradebook import Book
-from grader.classroom.layout import Classroom, Result
-from grader.classroom.marking import Observed
-from grader.classroom.repair import Repaired
-from grader.classroom.runner import Runner
+from grader.checking.files import Cell
+from grader.classroom import marking
+from grader.classroom.layout import Assignment
+from grader.classroom.marking import Marked, Paper
+from grader.classroom.record import Attempt, Record
+from grader.classroom.runner import OurFailure, Runner, Seen
 from grader.errors import UnusableInput
 
-_KEY_SALT = "84943226b2fdd7e372a68bd0b113b679c3bd352256de9d92e5ebab609f53d064"
-"""Every stored result's key starts from this. It never changes, so an upgrade moves no mark."""
+_FAILURES_IN_A_ROW = 6
+"""After so many failures of ours, the rest would only fail too."""
 
 
-@dataclass(frozen=True)
-class Batch:
-    classroom: Classroom
-    source: Path
-    attempts: Sequence[Attempt]
-    books: Mapping[str, Book]
+class Due(NamedTuple):
+    record: Record
+    attempt: Attempt
+    cells: Callable[[], Sequence[Cell]]
+
+
+Done = tuple[Due, Marked | OurFailure | UnusableInput]
 
 
 def default_jobs() -> int:
@@ -38,137 +32,62 @@ def default_jobs() -> int:
     return min(cores or 1, 8)
 
 
-def grade(batch: Batch, jobs: int, advance: Callable[[], None]) -> tuple[int, str]:
-    """Return how many attempts were run, and a sentence on how."""
-    classroom, course = batch.classroom, batch.classroom.course
-    release = cache(classroom.release)
-    todo = list(_changed(batch, release, advance))
-    if not todo:
-        return 0, ""
-    jobs = min(jobs, len(todo))
-    exercises = [
-        name
-        for each in {result.assignment for _, result in todo}
-        for name in course.lessons[each].exercises
-    ]
-    running: deque[tuple[Result, Repaired, Future[Observed]]] = deque()
+class Grading:
+    def __init__(self, private: Sequence[Path], jobs: int | None, prefix: str) -> None:
+        self._private, self._jobs, self._prefix = private, jobs or default_jobs(), prefix
+        self.how = ""
+        """A sentence on the protections that held."""
 
-    def finish_oldest() -> None:
-        result, repaired, future = running.popleft()
-        _finish(batch, result, repaired, future.result())
-        advance()
+    def run(self, assignment: Assignment, todo: Sequence[Due]) -> Generator[Done, None, None]:
+        if not todo:
+            return
+        jobs = min(self._jobs, len(todo))
+        try:
+            runner = Runner(assignment, self._private, jobs, self._prefix)
+        except OSError as error:
+            failure = OurFailure(f"{error.filename or 'the temporary folder'}: {error.strerror}")
+            yield from ((each, failure) for each in todo)
+            return
+        # The runner closes first, which is what frees the threads after an interrupt.
+        with ThreadPoolExecutor(jobs) as threads, runner:
+            yield from _side_by_side(assignment, todo, threads, runner, 3 * jobs)
+        self.how = runner.describe() if runner.protections is not None else self.how
 
-    # The runner closes first, which is what frees the threads after an interrupt.
-    with (
-        ThreadPoolExecutor(jobs) as threads,
-        Runner(classroom, exercises, [batch.source], jobs) as runner,
-    ):
-        for attempt, result in todo:
-            assert attempt.upload
-            lesson, released = course.lessons[attempt.assignment], release(attempt.assignment)
+
+def _side_by_side(
+    assignment: Assignment,
+    todo: Sequence[Due],
+    threads: ThreadPoolExecutor,
+    runner: Runner,
+    at_once: int,
+) -> Iterator[Done]:
+    running: dict[Future[Seen], tuple[Due, Paper]] = {}
+    failures: list[OurFailure] = []
+
+    def finished() -> Iterator[Done]:
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            due, paper = running.pop(future)
+            outcome: Marked | OurFailure | UnusableInput
             try:
-                repaired = repair.repair(
-                    files.parse(attempt.upload.read(), _file_name(attempt)),
-                    released,
-                    course,
-                    lesson,
-                )
+                outcome = marking.marked(paper, future.result(), runner)
+                failures.clear()
             except UnusableInput as error:
-                _keep(batch, replace(result, key="", notes=(str(error),)))
-                advance()
-                continue
-            running.append(
-                (
-                    result,
-                    repaired,
-                    threads.submit(marking.observe, runner, repaired, lesson),
-                )
-            )
-            # Enough to keep the workers busy past a slow answer, and few enough to keep memory
-            # flat.
-            while running and (len(running) > 16 * jobs or running[0][2].done()):
-                finish_oldest()
-        while running:
-            finish_oldest()
-    return len(todo), runner.describe() if runner.protections is not None else ""
+                outcome = error
+            except OurFailure as failure:
+                failures.append(outcome := failure)
+            yield due, outcome
 
-
-def _file_name(attempt: Attempt) -> str:
-    return attempt.assignment + (
-        ".py" if attempt.upload and attempt.upload.name.endswith(".py") else ".ipynb"
-    )
-
-
-def _changed(
-    batch: Batch, release: Callable[[str], list[Json]], advance: Callable[[], None]
-) -> Iterator[tuple[Attempt, Result]]:
-    """The attempts to run, each with its result so far. The rest are settled here."""
-    classroom = batch.classroom
-    recorded = {name: book.automatic() for name, book in batch.books.items()}
-
-    @cache
-    def rules(assignment: str) -> str:
-        own = bundle.course_files(classroom.course, classroom.course.lessons[assignment])
-        text = "".join(cell["source"] for cell in release(assignment))
-        return layout.digest(
-            f"{_KEY_SALT}{classroom.secret.seed}{text}".encode(),
-            *(own[name] for name in sorted(own)),
-        )
-
-    for attempt in batch.attempts:
-        name, student = attempt.assignment, attempt.student
-        old = classroom.stored(name, student.id)
-        key = layout.digest(f"{rules(name)}{attempt.digest}".encode()) if attempt.upload else ""
-        result = Result(student, name, key, notes=attempt.notes, copy=old.copy if old else "")
-        if not attempt.upload:
-            _keep(batch, result)
-        elif old and old.key == key and classroom.notebook("autograded", name, student.id).exists():
-            current = replace(old, student=student, notes=attempt.notes)
-            if current != old or recorded[name].get(student.id) != {
-                m.exercise: m.score for m in old.marks
-            }:
-                _keep(batch, current)
-        else:
-            yield attempt, result
+    for due in todo:
+        if len(failures) >= _FAILURES_IN_A_ROW:
+            yield due, failures[-1]
             continue
-        advance()
-
-
-def _finish(batch: Batch, result: Result, repaired: Repaired, observed: Observed) -> None:
-    classroom, name, student = batch.classroom, result.assignment, result.student.id
-    try:
-        marks = marking.marks(classroom, repaired, classroom.course.lessons[name], observed)
-    except marking.Unjudgeable as error:
-        _keep(batch, replace(result, key="", notes=(str(error),)))
-        return
-    atomic.write(
-        classroom.notebook("autograded", name, student),
-        cells.dump(gradebook.with_marks(repaired.notebook, marks)),
-    )
-    copy = _place_copy(batch, result, cells.dump(repaired.notebook))
-    _keep(
-        batch,
-        replace(
-            result,
-            marks=marks,
-            repairs=repaired.repairs,
-            untouched=tuple(sorted(repaired.untouched)),
-            copy=copy,
-        ),
-    )
-
-
-def _place_copy(batch: Batch, result: Result, content: bytes) -> str:
-    """Put the repaired notebook where nbgrader looks, over nothing but an earlier copy of ours."""
-    path = batch.classroom.notebook("submitted", result.assignment, result.student.id)
-    if path.is_relative_to(batch.source) or (
-        path.exists() and layout.digest(path.read_bytes()) != result.copy
-    ):
-        return ""
-    atomic.write(path, content)
-    return layout.digest(content)
-
-
-def _keep(batch: Batch, result: Result) -> None:
-    batch.books[result.assignment].record(result)
-    batch.classroom.store(result)
+        try:
+            paper = marking.paper(assignment, due.cells(), due.record.student.id)
+        except UnusableInput as error:
+            yield due, error
+            continue
+        running[threads.submit(runner.observe, paper.job)] = due, paper
+        if len(running) >= at_once:
+            yield from finished()
+    while running:
+        yield from finished()

@@ -1,15 +1,19 @@
 """Find each student's files in a Canvas zip, a Moodle zip, or a folder of subfolders."""
 
+import io
 import os
 import re
+import time
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import IO, NamedTuple
 
 from grader.checking import files
 from grader.errors import UnusableInput
@@ -18,11 +22,12 @@ MAX_FILES = 20_000
 MAX_TOTAL_BYTES = 2 * 2**30
 _MAX_INFLATION = 200
 
-_CANVAS = re.compile(
-    r"(?:LATE_)?anon_([^_]+)_\d+_(.+)|.*?_(\d+)_(?:\d+_(.+)|((?:text|link)\.html))"
-)
+_ANONYMOUS = re.compile(r"(?:LATE_)?anon_([^_]+)_(\d+)_(.+)")
+_NO_FILE = re.compile(r".*_(\d+)_((?:text|link)\.html)")
+_TWO_IDS = re.compile(r"(?=_(\d+)_(\d+)_(.+))")
 _MOODLE = re.compile(r"([^/]*?)_(\d*)_?assignsubmission_[a-z]+(?:_/|/|_)(.+)")
-_LITTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "timestamp.txt")
+_LITTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
+_TIMESTAMP = "timestamp.txt"
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,10 @@ class Student:
     name: str = ""
     lms: str = ""
     """canvas, moodle, or nothing."""
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.lms == "canvas" and not self.name
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,15 @@ class Upload:
     size: int
     load: Callable[[], bytes]
     problem: str = ""
+    time: float = 0
+    batch_time: float = 0
+    """The date of the zip or folder that it is in."""
+    is_zipped: bool = False
+    attachment: int = 0
+    late: bool | None = None
+    """As Canvas has it."""
+    handed_in: float | None = None
+    """From nbgrader's timestamp.txt."""
 
     def read(self) -> bytes:
         if self.problem:
@@ -59,64 +77,81 @@ class Upload:
             ) from None
 
 
-Entry = tuple[PurePosixPath, int, Callable[[], bytes]]
+class _Entry(NamedTuple):
+    path: PurePosixPath
+    size: int
+    """-1 for a folder."""
+    load: Callable[[], bytes]
+    time: float = 0
+    batch_time: float = 0
+    is_zipped: bool = False
 
 
 @contextmanager
-def uploads(source: Path, assignments: Sequence[str]) -> Iterator[list[Upload]]:
-    """Nothing is unpacked or changed: each file is read where it lies."""
-    if source.is_dir():
-        yield _identify(source, list(_folder_entries(source)), assignments)
-        return
+def uploads(
+    source: Path, assignments: Sequence[str], ids: Collection[str] = ()
+) -> Iterator[list[Upload]]:
+    """Nothing is unpacked or changed: each file is read where it lies. `ids` are the roster's."""
     if not source.exists():
         raise UnusableInput(
             f"There is no {source}. Give the LMS's zip, or a folder with a subfolder for each "
             "student."
         )
-    try:
-        archive = zipfile.ZipFile(source)
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
-        raise UnusableInput(
-            f"{source} is not a whole zip file. Download it again, or give a folder."
-        ) from None
-    with archive:
-        yield _identify(source, _zip_entries(source, archive), assignments)
+    with ExitStack() as stack:
+        if source.is_dir():
+            entries = list(_folder_entries(source))
+        else:
+            entries = _zip_entries(
+                source, stack.enter_context(source.open("rb")), source.stat().st_mtime
+            )
+        yield _identify(source, entries, assignments, ids)
 
 
 def of_one_student(folder: Path) -> list[Upload]:
-    entries = (each for each in _folder_entries(folder) if each[1] >= 0 and not _is_litter(each[0]))
-    return [Upload(Student(""), str(path), "", size, load) for path, size, load in entries]
+    entries = (e for e in _folder_entries(folder) if e.size >= 0 and not _is_litter(e.path))
+    found = (Upload(Student(""), str(each.path), "", each.size, each.load) for each in entries)
+    return [inner for each in found for inner in _opened(each)]
 
 
 def _is_litter(path: PurePosixPath) -> bool:
-    return any(part.startswith((".", "~$")) or part in _LITTER for part in path.parts)
+    # A student's name may start with a full stop.
+    return any(
+        part.startswith(("._", "~$"))
+        or part in _LITTER
+        or (part.startswith(".") and "_assignsubmission_" not in part)
+        for part in path.parts
+    )
 
 
-def _folder_entries(source: Path) -> Iterator[Entry]:
+def _folder_entries(source: Path) -> Iterator[_Entry]:
     count = 0
     for folder, subfolders, names in os.walk(source):
         subfolders[:] = [name for name in subfolders if not _is_litter(PurePosixPath(name))]
+        changed = os.stat(folder).st_mtime
         if Path(folder) != source:
-            yield PurePosixPath(Path(folder).relative_to(source).as_posix()), -1, bytes
+            yield _Entry(PurePosixPath(Path(folder).relative_to(source).as_posix()), -1, bytes)
         for path in (Path(folder, name) for name in names):
             if (count := count + 1) > MAX_FILES:
                 raise UnusableInput(f"{source} holds over {MAX_FILES:,} files. Grade it in parts.")
             if path.is_file():
-                yield (
-                    PurePosixPath(path.relative_to(source).as_posix()),
-                    path.stat().st_size,
-                    path.read_bytes,
-                )
+                own, stat = PurePosixPath(path.relative_to(source).as_posix()), path.stat()
+                yield _Entry(own, stat.st_size, path.read_bytes, stat.st_mtime, changed)
 
 
-def _zip_entries(source: Path, archive: zipfile.ZipFile) -> list[Entry]:
+def _zip_entries(source: object, file: IO[bytes], batch_time: float) -> list[_Entry]:
+    try:
+        archive = zipfile.ZipFile(file)
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
+        raise UnusableInput(
+            f"{source} is not a whole zip file. Download it again, or give a folder."
+        ) from None
     members = archive.infolist()
     if len(members) > MAX_FILES or sum(each.file_size for each in members) > MAX_TOTAL_BYTES:
         raise UnusableInput(
             f"{source} is past the limit of {MAX_FILES:,} files or {MAX_TOTAL_BYTES >> 30} GB "
             "unpacked. Grade it in parts."
         )
-    entries: list[Entry] = []
+    entries = []
     for member in members:
         name = member.filename.replace("\\", "/")
         if not member.flag_bits & 0x800:  # Many tools write UTF-8 without saying so.
@@ -133,47 +168,86 @@ def _zip_entries(source: Path, archive: zipfile.ZipFile) -> list[Entry]:
                 f"{name!r} in {source} is too large: it unpacks to {member.file_size >> 20:,} "
                 "MB. Take it out of the zip."
             )
-        entries.append(
-            (path, -1 if name.endswith("/") else member.file_size, partial(archive.read, member))
-        )
+        size, dated = -1 if name.endswith("/") else member.file_size, (*member.date_time, 0, 0, -1)
+        load = partial(archive.read, member)
+        entries.append(_Entry(path, size, load, time.mktime(dated), batch_time, True))
     return entries
 
 
-def _identify(source: Path, entries: list[Entry], assignments: Sequence[str]) -> list[Upload]:
-    """A size of -1 marks a folder."""
-    entries = sorted(
-        (each for each in entries if each[0].parts and not _is_litter(each[0])), key=lambda e: e[0]
-    )
-    while _is_wrapped([path for path, size, _ in entries if size >= 0], assignments):
-        entries = [
-            (PurePosixPath(*path.parts[1:]), size, load)
-            for path, size, load in entries
-            if len(path.parts) > 1
-        ]
-    found = [_upload(*entry) for entry in entries if entry[1] >= 0]
+def _identify(
+    source: Path, entries: list[_Entry], assignments: Sequence[str], ids: Collection[str]
+) -> list[Upload]:
+    entries = _unwrapped(entries, assignments)
+    if inner := [each for each in entries if _is_a_batch(each)]:
+        entries = [each for each in entries if each not in inner]
+        for each in inner:
+            listed = _zip_entries(each.path, io.BytesIO(each.load()), each.batch_time)
+            entries += _unwrapped(listed, assignments)
+    stamps = {e.path.parent: _timestamp(e) for e in entries if e.path.name == _TIMESTAMP}
+    found = [
+        inner
+        for each in entries
+        if each.size >= 0 and each.path.name != _TIMESTAMP
+        for inner in _opened(replace(_upload(each, ids), handed_in=stamps.get(each.path.parent)))
+    ]
     if not found:
         raise UnusableInput(
             f"{source} holds no files. Give the LMS's zip, or a folder with a subfolder for "
             "each student."
         )
     present = {upload.student.id for upload in found}
-    for path, size, load in entries:
-        if (
-            size < 0
-            and len(path.parts) == 1
-            and (empty := _upload(path / "-", 0, load)).student.id not in present
-        ):
-            found.append(
-                Upload(
-                    empty.student,
-                    path.name,
-                    "",
-                    0,
-                    load,
-                    "the folder is empty. Ask for the notebook.",
-                )
-            )
+    for each in entries:
+        if each.size < 0 and len(each.path.parts) == 1:
+            student = _upload(each._replace(path=each.path / "-"), ids).student
+            problem = "the folder is empty. Ask for the notebook."
+            if student.id not in present:
+                found.append(Upload(student, each.path.name, "", 0, bytes, problem))
     return found
+
+
+def _unwrapped(entries: list[_Entry], assignments: Sequence[str]) -> list[_Entry]:
+    entries = [each for each in entries if each.path.parts and not _is_litter(each.path)]
+    while _is_wrapped([each.path for each in entries if each.size >= 0], assignments):
+        inside = (each for each in entries if len(each.path.parts) > 1)
+        entries = [each._replace(path=PurePosixPath(*each.path.parts[1:])) for each in inside]
+    return sorted(entries, key=lambda each: each.path)
+
+
+def _is_a_batch(entry: _Entry) -> bool:
+    """A zip at the top that is not named as one student's is an LMS's download, zipped again."""
+    path = entry.path
+    is_zip = entry.size >= 0 and len(path.parts) == 1 and path.suffix.lower() == ".zip"
+    return is_zip and not _is_canvas(path) and not _MOODLE.fullmatch(path.name)
+
+
+def _opened(upload: Upload, depth: int = 0) -> list[Upload]:
+    """The files in a student's own zip. A bad one is their problem, and not the batch's."""
+    if not upload.name.lower().endswith(".zip") or depth > 1:
+        return [upload]
+    try:
+        members = _zip_entries(upload.name, io.BytesIO(upload.read()), 0)
+        if sum(each.size for each in members) > files.MAX_BYTES:
+            raise UnusableInput(f"{upload.name} unpacks to over {files.MAX_BYTES >> 20} MB.")
+    except UnusableInput as error:
+        return [replace(upload, problem=str(error))]
+
+    def load(position: int) -> bytes:  # The zip is read again, so that no zip stays in memory.
+        return _zip_entries(upload.name, io.BytesIO(upload.read()), 0)[position].load()
+
+    inside = [
+        replace(upload, name=f"{upload.name}/{each.path}", size=each.size, load=partial(load, at))
+        for at, each in enumerate(members)
+        if each.path.suffix.lower() in (".ipynb", ".py", ".zip") and not _is_litter(each.path)
+    ]
+    return [inner for each in inside[:20] for inner in _opened(each, depth + 1)] or [upload]
+
+
+def _timestamp(entry: _Entry) -> float | None:
+    text = entry.load()[:60].decode(errors="replace").strip().replace(" UTC", "+00:00")
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        return None
 
 
 def _is_wrapped(paths: list[PurePosixPath], assignments: Sequence[str]) -> bool:
@@ -193,27 +267,47 @@ def _is_wrapped(paths: list[PurePosixPath], assignments: Sequence[str]) -> bool:
 
 def _is_canvas(path: PurePosixPath) -> bool:
     # A student's own `hw_2_1_final.ipynb` must not pass for Canvas's long ids.
-    return len(path.parts) == 1 and bool(
-        re.search(r"(^|_)anon_|_\d{3,}_\d{3,}_", path.name) and _CANVAS.fullmatch(path.name)
+    named = _ANONYMOUS.fullmatch(path.name) or re.search(r"_\d{3,}_\d{3,}_.", path.name)
+    return len(path.parts) == 1 and bool(named)
+
+
+def _upload(entry: _Entry, ids: Collection[str]) -> Upload:
+    text = unicodedata.normalize("NFC", str(entry.path)).encode(errors="replace").decode()
+    made = partial(
+        Upload,
+        size=entry.size,
+        load=entry.load,
+        time=entry.time,
+        batch_time=entry.batch_time,
+        is_zipped=entry.is_zipped,
     )
-
-
-def _upload(path: PurePosixPath, size: int, load: Callable[[], bytes]) -> Upload:
-    text = unicodedata.normalize("NFC", str(path)).encode(errors="replace").decode()
     if moodle := _MOODLE.fullmatch(text):
         name, number, file = moodle.groups()
-        prefix = f"{name.replace('_', ' ')}_{number}_assignsubmission_file/"
+        # Moodle skips a feedback file whose name starts with one of these.
+        prefix = f"{name.replace('_', ' ').lstrip('.~')}_{number}_assignsubmission_file/"
         problem = "" if number else "Moodle gave this group's work no id. Enter its mark by hand."
-        return Upload(Student(number or name, name, "moodle"), file, prefix, size, load, problem)
+        return made(Student(number or name, name, "moodle"), file, prefix, problem=problem)
     folder, _, file = text.partition("/")
     if file:
-        return Upload(Student(folder), file, f"{folder}/", size, load)
-    if canvas := _CANVAS.fullmatch(text):
-        file = canvas[2] or canvas[4] or canvas[5]
-        student = Student(
-            canvas[1] or canvas[3], "" if canvas[1] else text.partition("_")[0], "canvas"
-        )
-        return Upload(student, file, text.removesuffix(file), size, load)
-    return Upload(
-        Student(text), text, "", size, load, f"{text} is in no student's folder. Move it into one."
+        return made(Student(folder), file, f"{folder}/")
+    if found := _ANONYMOUS.fullmatch(text):
+        student, prefix = Student(found[1], "", "canvas"), text.removesuffix(found[3])
+        return made(student, found[3], prefix, attachment=int(found[2]), late=text[:5] == "LATE_")
+    # A group's name, or a file's, may have numbers in it too. Canvas's own ids are long.
+    found = min(
+        _TWO_IDS.finditer(text),
+        key=lambda each: (each[1] not in ids, min(len(each[1]), len(each[2])) < 3),
+        default=None,
     )
+    if found:
+        start = text[: found.start()]
+        name, late = start.removesuffix("_LATE"), start.endswith("_LATE")
+        # Canvas takes the first two numbers in a feedback file's name for the ids.
+        start = re.sub(r"_(?=\d)", "", start)
+        student, prefix = Student(found[1], name, "canvas"), f"{start}_{found[1]}_{found[2]}_"
+        return made(student, found[3], prefix, attachment=int(found[2]), late=late)
+    if found := _NO_FILE.fullmatch(text):
+        student = Student(found[1], text.partition("_")[0], "canvas")
+        return made(student, found[2], text.removesuffix(found[2]))
+    problem = f"{text} is in no student's folder. Move it into one."
+    return made(Student(text), text, "", problem=problem)

@@ -1,120 +1,144 @@
 """A classroom folder: an nbgrader course, with our copy of the exercises in `clinic/`."""
 
 import hashlib
-import json
+import re
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from grader import atomic
-from grader.building import cells
+from filelock import FileLock, Timeout
+
+from grader.building import bundle, cells
 from grader.building.cells import Json
 from grader.checking import course as courses
 from grader.checking import reference, seeds
 from grader.checking.cases import CaseId
-from grader.checking.course import Course
+from grader.checking.course import Course, Lesson
 from grader.checking.seeds import Secret
-from grader.classroom.intake import Student
+from grader.classroom import deadlines
+from grader.classroom.deadlines import Deadline
+from grader.drills import variants
 from grader.errors import UnusableInput
 
-RESULT_FORMAT = 1
+_RULES_SALT = "84943226b2fdd7e372a68bd0b113b679c3bd352256de9d92e5ebab609f53d064"
+"""It never changes, so that an upgrade is no reason to run an attempt again."""
 
 
 @dataclass(frozen=True)
-class Mark:
-    exercise: str
-    score: int
-    max_score: int
-    reason: str
-    title: str
-    resembles: str
-    """The known wrong fix that it behaves like."""
-    text: str
-    html: str
+class Assignment:
+    root: Path
+    secret: Secret
+    course: Course
+    lesson: Lesson
 
+    @property
+    def name(self) -> str:
+        return self.lesson.name
 
-@dataclass(frozen=True)
-class Result:
-    """How one student's attempt at one assignment came out. With no marks, it needs the
-    instructor.
-    """
+    @cached_property
+    def drills(self) -> list[str]:
+        return variants.names(self.course.settings)
 
-    student: Student
-    assignment: str
-    key: str = ""
-    """Changes when anything that the marks depend on does."""
-    marks: tuple[Mark, ...] = ()
-    repairs: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    untouched: tuple[str, ...] = ()
-    copy: str = ""
-    """The digest of the notebook that we put in submitted/."""
+    @property
+    def exercises(self) -> list[str]:
+        """Those that are marked by running them."""
+        return [*self.lesson.exercises, *self.drills]
+
+    @cached_property
+    def deadline(self) -> Deadline:
+        return deadlines.read(self.course.root)
+
+    def cases(self, exercise: str) -> Sequence[CaseId]:
+        return reference.graded_cases(self.course, exercise, self.secret)
+
+    @cached_property
+    def release(self) -> list[Json]:
+        try:
+            return cells.load(
+                (self.root / "release" / self.name / f"{self.name}.ipynb").read_bytes()
+            )
+        except (OSError, ValueError, KeyError):
+            raise UnusableInput(
+                f"The released {self.name} is missing or damaged. Run `grader course` for it again."
+            ) from None
+
+    @cached_property
+    def rules(self) -> str:
+        """Changes when anything does that an attempt's marks depend on."""
+        own = bundle.course_files(self.course, self.lesson)
+        text = "".join(cell["source"] for cell in self.release)
+        start = f"{_RULES_SALT}{self.secret.seed}{text}".encode()
+        return digest(start, *(own[name] for name in sorted(own)))
 
 
 @dataclass(frozen=True)
 class Classroom:
     root: Path
-    course: Course
     secret: Secret
+
+    @cached_property
+    def assignments(self) -> dict[str, Assignment]:
+        folders = [self.secret.folder, *sorted(self.secret.folder.glob(f"{seeds.ASSIGNMENTS}/*"))]
+        return {
+            name: Assignment(self.root, self.secret, course, lesson)
+            for course in map(Course, folders)
+            for name, lesson in course.lessons.items()
+        }
+
+    def assignment(self, name: str) -> Assignment:
+        """By its name, or by a lesson's number."""
+        name = name.removesuffix(".ipynb")
+        numbered = (
+            a for full, a in self.assignments.items() if full.split("-")[0] == name.zfill(2)
+        )
+        if found := self.assignments.get(name) or next(numbered, None):
+            return found
+        advice = courses.suggest([name], self.assignments)
+        raise UnusableInput(f"{self.root} has no assignment {name!r}. {advice}")
 
     def notebook(self, stage: str, assignment: str, student: str = "") -> Path:
         return self.root / stage / student / assignment / f"{assignment}.ipynb"
 
-    def cases(self, exercise: str) -> Sequence[CaseId]:
-        return reference.graded_cases(self.course, exercise, self.secret)
+    @property
+    def temporary_prefix(self) -> str:
+        return f"grader-{digest(bytes(self.root))[:10]}-"
 
-    def release(self, assignment: str) -> list[Json]:
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Let one command in at a time, and clear away what a killed one has left."""
+        lock, running = FileLock(self.secret.folder / ".lock"), self.secret.folder / ".running"
         try:
-            return cells.load(self.notebook("release", assignment).read_bytes())
-        except (OSError, ValueError, KeyError):
+            lock.acquire(timeout=1)
+        except Timeout:
             raise UnusableInput(
-                f"The released {assignment} is missing or damaged. Run `grader course "
-                f"{self.root} {assignment}`."
+                f"Another `grader` command is using {self.root}. Wait until it ends."
             ) from None
+        try:
+            self._tidy(thoroughly=running.exists())
+            running.touch()
+            yield
+            running.unlink()
+        finally:
+            lock.release()
 
-    def result_file(self, assignment: str, student: str) -> Path:
-        return self.course.root / "results" / assignment / f"{digest(student.encode())[:24]}.json"
-
-    def store(self, result: Result) -> None:
-        fields = vars(result) | {
-            "student": vars(result.student),
-            "marks": [vars(each) for each in result.marks],
-        }
-        atomic.write(
-            self.result_file(result.assignment, result.student.id),
-            json.dumps({"format": RESULT_FORMAT, **fields}).encode(),
-        )
-
-    def stored(self, assignment: str, student: str) -> Result | None:
-        return _read_result(self.result_file(assignment, student))
-
-    def results(self) -> Iterator[Result]:
-        """One at a time, since each holds its pictures."""
-        return filter(None, map(_read_result, sorted(self.course.root.glob("results/*/*.json"))))
-
-
-def _read_result(file: Path) -> Result | None:
-    """None if there is none or it is damaged: the submission is then graded again."""
-    try:
-        fields = json.loads(file.read_bytes())
-        if fields.pop("format") == RESULT_FORMAT:
-            fields = {
-                name: tuple(each) if isinstance(each, list) else each
-                for name, each in fields.items()
-            }
-            fields["marks"] = tuple(Mark(**each) for each in fields["marks"])
-            fields["student"] = Student(**fields["student"])
-            return Result(**fields)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return None
-    raise UnusableInput(f"{file} was written by a newer Autograd Clinic. Upgrade it.")
+    def _tidy(self, thoroughly: bool) -> None:
+        for draft in self.root.glob("**/.*.*" if thoroughly else "reports/.*.*"):
+            if re.fullmatch(r"\..+\.(json|html|ipynb|zip|csv)\.\d+", draft.name):
+                draft.unlink()
+        with suppress(OSError):
+            for folder in Path(tempfile.gettempdir()).glob(f"{self.temporary_prefix}*"):
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def open_classroom(root: Path) -> Classroom:
     root = root.expanduser().resolve()
     if not (kept := seeds.read(root)):
         raise UnusableInput(f"{root} is not a classroom. Make one with `grader course {root}`.")
-    return Classroom(root, courses.Course(kept.folder), kept)
+    return Classroom(root, kept)
 
 
 def digest(*parts: bytes) -> str:

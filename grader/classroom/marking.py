@@ -1,68 +1,113 @@
-"""Mark one notebook: observe in a worker, judge here."""
+"""Mark one attempt: prepare it here, observe it in a worker, and judge it here."""
 
-from grader.checking import grade_file, reference, verdict
-from grader.checking.course import Lesson
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from grader.checking import cases, examine, reference, verdict
+from grader.checking.cases import CaseId
+from grader.checking.course import Course
 from grader.checking.exercise import Reason
+from grader.checking.files import Cell
 from grader.checking.observation import Observation
 from grader.checking.verdict import Outcome
-from grader.classroom.layout import Classroom, Mark
-from grader.classroom.repair import Repaired
-from grader.classroom.runner import Runner
+from grader.classroom import repair, runner
+from grader.classroom.layout import Assignment
+from grader.classroom.record import Mark, Result
+from grader.classroom.repair import Prepared
+from grader.classroom.runner import OurFailure, Runner, Seen
+from grader.classroom.store import Shown
+from grader.classroom.worker import Job
+from grader.drills import course as drill_courses
+from grader.drills import variants
+from grader.drills.generator import Drill
 from grader.errors import UnusableInput
-
-Observed = dict[str, list[Observation]]
 
 _NOT_ASKED = "This notebook was made before the lesson had this question, so it does not count."
 
 
-class Unjudgeable(UnusableInput):
-    pass
+class Marked(NamedTuple):
+    result: Result
+    shown: Shown
+    outcomes: Sequence[Outcome]
 
 
-def observe(runner: Runner, repaired: Repaired, lesson: Lesson) -> Observed:
-    """Safe to call from several threads."""
-    defined = [name for name in lesson.exercises if repaired.program.definitions(name)]
-    return runner.observe(repaired.code, defined)
+@dataclass(frozen=True)
+class Paper:
+    """One attempt, ready to be run."""
+
+    assignment: Assignment
+    prepared: Prepared
+    drills: dict[str, Drill]
+    job: Job
+
+    def exercise(self, name: str) -> tuple[Course, Sequence[CaseId]]:
+        if name in self.drills:
+            return drill_courses.of(self.drills[name]), _drill_cases(self.assignment)
+        return self.assignment.course, self.assignment.cases(name)
 
 
-def judge(
-    classroom: Classroom, repaired: Repaired, lesson: Lesson, observed: Observed
-) -> list[Outcome]:
-    course, outcomes = classroom.course, []
-    for name in lesson.exercises:
-        if name in repaired.not_asked:
-            outcomes.append(Outcome(name, Reason.PASSED, 0, 0, _NOT_ASKED))
-            continue
-        seen = observed.get(name) or [
-            Observation(grade_file.missing(course, name, repaired.program))
-        ]
-        outcomes.append(verdict.decide(course, name, seen, classroom.cases(name)))
-    return outcomes
+def _drill_cases(assignment: Assignment) -> Sequence[CaseId]:
+    return (*cases.plain(), *cases.plain(assignment.secret.seed))
 
 
-def marks(
-    classroom: Classroom, repaired: Repaired, lesson: Lesson, observed: Observed
-) -> tuple[Mark, ...]:
-    """Raises UnusableInput if what came back cannot be judged or drawn."""
-    for name in lesson.exercises:  # A broken course is the instructor's error, not this student's.
-        reference.expected(classroom.course, name, classroom.cases(name))
+def paper(assignment: Assignment, submitted: Sequence[Cell], fallback_login: str) -> Paper:
+    course, release = assignment.course, assignment.release
+    prepared = repair.prepare(submitted, release, course, assignment.lesson)
+    own = variants.of_student(course.settings, prepared.login or fallback_login)
+    tasks = {
+        each.name: replace(
+            runner.task(drill_courses.of(each), each.name, _drill_cases(assignment)),
+            drill=(each.number, each.level, each.salt),
+        )
+        for each in own
+    }
+    starters = repair.starters(release) | {each.name: each.code for each in own}
+    job = Job(prepared.code, tuple(assignment.exercises), starters, tasks)
+    return Paper(assignment, prepared, {each.name: each for each in own}, job)
+
+
+def marked(paper: Paper, seen: Seen, workers: Runner | None) -> Marked:
+    """With `workers`, a hidden case that fails is run again, so that feedback can show it."""
+    prepared, reading = paper.prepared, seen.reading
     try:
-        return tuple(map(_mark, judge(classroom, repaired, lesson, observed)))
+        outcomes = [_judge(paper, name, seen, workers) for name in paper.job.exercises]
+        cards = {each.exercise: each.card() for each in outcomes}
+        text, html = {n: str(c) for n, c in cards.items()}, {n: c.html() for n, c in cards.items()}
+    except (OurFailure, UnusableInput):
+        raise
     except Exception as error:
-        raise Unjudgeable(
-            f"its results could not be judged ({type(error).__name__}). Read the notebook."
-        ) from error
+        raise OurFailure(f"its results could not be judged ({type(error).__name__})") from error
+    answers = {**prepared.written, **reading.answers}
+    result = Result(
+        paper.assignment.rules,
+        tuple(_mark(paper, each, answers.get(each.exercise, "")) for each in outcomes),
+        {name: repair.fingerprint(answer) for name, answer in answers.items()},
+        (*prepared.repairs, *reading.repairs),
+        reading.untouched,
+        prepared.login,
+    )
+    return Marked(result, Shown(answers, text, html), outcomes)
 
 
-def _mark(outcome: Outcome) -> Mark:
-    card = outcome.card()
+def _judge(paper: Paper, name: str, seen: Seen, workers: Runner | None) -> Outcome:
+    if name in paper.prepared.not_asked:
+        return Outcome(name, Reason.PASSED, 0, 0, _NOT_ASKED)
+    (course, chosen), own = paper.exercise(name), list(seen.observations[name])
+    worst = examine.worst(own, chosen, reference.expected(course, name, chosen))
+    if workers and worst and not chosen[worst.position].is_public:
+        job = replace(paper.job, exercises=(name,), trace=worst.position)
+        traced: Observation = workers.observe(job).observations[name][0]
+        # Only the evidence is taken, which explains a verdict and never decides one.
+        own[worst.position] = replace(own[worst.position], evidence=traced.evidence)
+    return verdict.decide(course, name, own, chosen, show_hidden=workers is not None)
+
+
+def _mark(paper: Paper, outcome: Outcome, answer: str) -> Mark:
+    name, other = outcome.exercise, ""
+    if (drill := paper.drills.get(name)) and not outcome.passed and f"def {name}(" in answer:
+        other = "" if variants.is_answered_by(drill, answer) else answer[:5000]
     return Mark(
-        outcome.exercise,
-        outcome.score,
-        outcome.max_score,
-        outcome.reason,
-        outcome.title,
-        outcome.resembles,
-        str(card),
-        card.html(),
+        *(name, outcome.score, outcome.max_score, str(outcome.reason), outcome.title),
+        *(outcome.resembles, outcome.missed, other),
     )

@@ -4,35 +4,58 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-from nbgrader.converters import Autograde
-from nbgrader.preprocessors import NbGraderPreprocessor
+from nbgrader import preprocessors
+from nbgrader.converters import Autograde, GenerateAssignment
 
 
 def configure(config: Any) -> None:
-    config.ClearSolutions.enabled = False
+    stock = GenerateAssignment.class_traits()["preprocessors"].default()
+    ours = [ClearSolutions if each is preprocessors.ClearSolutions else each for each in stock]
+    config.GenerateAssignment.preprocessors = ours
     stock = Autograde.class_traits()["autograde_preprocessors"].default()
     config.Autograde.autograde_preprocessors = [Execute, *stock[1:]]
 
 
-class Execute(NbGraderPreprocessor):  # type: ignore[misc]
+class ClearSolutions(preprocessors.ClearSolutions):  # type: ignore[misc]
+    """As nbgrader's, except that a starter of ours is kept, being what the student is to mend."""
+
+    def preprocess(self, nb: Any, resources: Any) -> tuple[Any, Any]:
+        self._ids = {cell.metadata.get("nbgrader", {}).get("grade_id") for cell in nb.cells}
+        return super().preprocess(nb, resources)
+
+    def preprocess_cell(self, cell: Any, resources: Any, cell_index: int) -> tuple[Any, Any]:
+        name = cell.metadata.get("nbgrader", {}).get("grade_id")
+        is_ours = f"{name}-check" in self._ids or "starter" in cell.metadata.get("tags", [])
+        if is_ours and self.begin_solution_delimeter not in cell.source:
+            return cell, resources
+        self.enforce_metadata = False  # A solution is taken out of any cell.
+        return super().preprocess_cell(cell, resources, cell_index)
+
+
+class Execute(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
     """In place of nbgrader's Execute: the marks that `grader grade` gives, with its protections."""
 
     def preprocess(self, nb: Any, resources: Any) -> tuple[Any, Any]:
         # Here, because nbgrader reads its config for every command and these import PyTorch.
-        from grader.building import cells
+        from grader.building import bundle, cells
         from grader.checking import files
-        from grader.classroom import gradebook, layout, marking, repair
+        from grader.classroom import feedback, gradebook, layout, marking
+        from grader.classroom.intake import Student
+        from grader.classroom.record import Attempt, Record
         from grader.classroom.runner import Runner
+        from grader.classroom.scores import Context, scores_of
 
         classroom = layout.open_classroom(Path.cwd())  # nbgrader works from the course's root.
-        lesson = classroom.course.lesson(resources["nbgrader"]["assignment"])
-        submitted = files.parse(nbformat.writes(nb).encode(), f"{lesson.name}.ipynb")
-        repaired = repair.repair(
-            submitted, classroom.release(lesson.name), classroom.course, lesson
-        )
-        with Runner(classroom, lesson.exercises, [], 1) as runner:
-            observed = marking.observe(runner, repaired, lesson)
-        marks = marking.marks(classroom, repaired, lesson, observed)
-        return nbformat.reads(
-            cells.dump(gradebook.with_marks(repaired.notebook, marks)).decode(), 4
-        ), resources
+        assignment = classroom.assignment(resources["nbgrader"]["assignment"])
+        student = Student(resources["nbgrader"]["student"])
+        submitted = files.parse(nbformat.writes(nb).encode(), f"{assignment.name}.ipynb")
+        own = [each for each in submitted if not bundle.is_library(each.source)]
+        paper = marking.paper(assignment, own, student.id)
+        with Runner(assignment, [], 1) as runner:
+            marked = marking.marked(paper, runner.observe(paper.job), runner)
+        with gradebook.open_book(classroom.root) as book:
+            points = gradebook.Book(book, assignment.name).points
+        record = Record(student, assignment.name, (Attempt("", result=marked.result),))
+        context = Context(assignment, points, student, frozenset([student.id]), "", lambda _: "")
+        notebook = feedback.autograded(assignment, scores_of(record, context), marked.shown)
+        return nbformat.reads(cells.dump(notebook).decode(), 4), resources

@@ -1,8 +1,10 @@
 """Read a student's notebook against the released one: what to run, and what had to be repaired."""
 
+import hashlib
+import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from grader.building import bundle, cells
 from grader.building.cells import Json
@@ -13,20 +15,31 @@ from grader.checking.files import Cell
 from grader.errors import UnusableInput
 
 MAX_CODE = 2**20
+_SIGNED_IN = re.compile(r"""^grader\.sign_in\(\s*(?:login\s*=\s*)?["']([^"'\n]{1,200})""", re.M)
 
 
 @dataclass(frozen=True)
-class Repaired:
+class Prepared:
+    """What is found without parsing any Python, and so in a time that a student cannot stretch."""
+
     code: tuple[Cell, ...]
     """The lesson's own code from the release, then whatever the student wrote."""
-    program: Program
-    notebook: list[Json]
-    """The released notebook, with the student's answers in it."""
+    written: Mapping[str, str]
+    """The text of each answer cell."""
     repairs: tuple[str, ...]
-    untouched: frozenset[str]
-    """Exercises whose starter was handed in as it was."""
     not_asked: frozenset[str]
     """Questions that the lesson did not have yet when this notebook was made."""
+    login: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a worker finds by parsing the code."""
+
+    answers: dict[str, str]
+    repairs: tuple[str, ...]
+    untouched: tuple[str, ...]
+    """Exercises whose starter was handed in as it was."""
 
 
 def _plain(source: str) -> str:
@@ -34,75 +47,122 @@ def _plain(source: str) -> str:
     return "\n".join(line.rstrip() for line in source.strip().split("\n"))
 
 
-def repair(
+def fingerprint(answer: str) -> str:
+    return hashlib.sha256(_plain(answer).encode(errors="replace")).hexdigest()[:16]
+
+
+def starters(release: list[Json]) -> dict[str, str]:
+    return {cells.grade_id(c): _plain(c["source"]) for c in release if cells.is_answer(c)}
+
+
+def prepare(
     submitted: Sequence[Cell], release: list[Json], course: Course, lesson: Lesson
-) -> Repaired:
-    is_answer = {cells.grade_id(c) for c in release if cells.is_answer(c)}
+) -> Prepared:
+    answer_ids = set(starters(release))
     # A check cell stays among the student's, as it marks the moment at which an answer counts.
-    theirs = is_answer | set(map(cells.check_id, is_answer))
+    theirs = answer_ids | set(map(cells.check_id, answer_ids))
     given = [c for c in release if c["cell_type"] == "code" and cells.grade_id(c) not in theirs]
+    given = [each for each in given if cells.grade_id(each) != bundle.LIBRARY]
     known = {_plain(cell["source"]) for cell in given}
-    own = [
-        cell
-        for cell in submitted
-        if cell.is_code and _plain(cell.source) not in known and not bundle.is_library(cell.source)
-    ]
+    submitted, retyped = _as_code(submitted, release)
+    own = [cell for cell in submitted if cell.is_code and _plain(cell.source) not in known]
     if sum(len(cell.source) for cell in own) > MAX_CODE:
         raise UnusableInput(
             f"it holds over {MAX_CODE >> 20} MB of code. Ask for it without the pasted data."
         )
     lesson_code = [
-        Cell(f"lesson, cell {n}", c["source"], is_given=True)
-        for n, c in enumerate(given, 1)
-        if cells.grade_id(c) != bundle.LIBRARY
+        Cell(f"lesson, cell {n}", c["source"], is_given=True) for n, c in enumerate(given, 2)
     ]
-    code = (*lesson_code, *own)
-    program = Program(code)
     is_set_up = any("grader.setup(" in cell.source for cell in submitted)
     not_asked = [
         n for n in lesson.exercises if is_set_up and grade_file.never_asked(course, n, submitted)
     ]
     unasked_cells = {*not_asked, *map(cells.check_id, not_asked)}
     repairs = _structure(submitted, [c for c in release if cells.grade_id(c) not in unasked_cells])
+    repairs += [f"{name} was in a text cell, and was run as code" for name in retyped]
     repairs += [f"{name} is newer than this notebook, and does not count" for name in not_asked]
-    starters = {cells.grade_id(cell): _plain(cell["source"]) for cell in release}
-    answers, untouched = {}, set()
-    for name in lesson.exercises:
-        definitions = program.definitions(name)
-        if not definitions:
+    logins = [found for cell in own for found in _SIGNED_IN.findall(cell.source)]
+    return Prepared(
+        (*lesson_code, *own),
+        _written(submitted, release),
+        tuple(repairs),
+        frozenset(not_asked),
+        logins[-1] if logins else "",
+    )
+
+
+def _as_code(submitted: Sequence[Cell], release: list[Json]) -> tuple[list[Cell], list[str]]:
+    """A slip of one key turns an answer's cell into Markdown or raw text."""
+    found, retyped = list(submitted), []
+    text = {_plain(c["source"]) for c in release if c["cell_type"] != "code"}
+    for name, starter in starters([c for c in release if c["cell_type"] == "code"]).items():
+        defines = re.compile(rf"^def {name}\(", re.MULTILINE)
+        holders = [at for at, cell in enumerate(found) if defines.search(cell.source)]
+        tried = [at for at in holders if _plain(found[at].source) not in (starter, *text)]
+        if holders and not any(found[at].is_code for at in tried or holders):
+            at = (tried or holders)[-1]
+            source = re.sub(r"(?m)^```\w*$", "", found[at].source)
+            found[at] = replace(found[at], source=source, is_code=True)
+            retyped.append(name)
+    return found, retyped
+
+
+def _written(submitted: Sequence[Cell], release: list[Json]) -> dict[str, str]:
+    """A cell that has lost its metadata is known by its first line."""
+    headings = {text.partition("\n")[0]: name for name, text in starters(release).items()}
+    by_heading = {headings.get(c.source.partition("\n")[0].strip()): c.source for c in submitted}
+    found = by_heading | {cell.grade_id: cell.source for cell in submitted}
+    return {name: found[name] for name in starters(release) if name in found}
+
+
+def without_starters(code: Sequence[Cell], started: Mapping[str, str]) -> Program:
+    """A copy of the starter does not take the place of an attempt, wherever it stands."""
+    program = Program(code)
+    for name, starter in started.items():
+        holders = {each.cell for each in program.definitions(name) if each.is_attempt_at(name)}
+        copies = {cell for cell in holders if _plain(cell.source) == starter}
+        if copies and copies != holders:
+            program = program.without([s for s in program.statements if s.cell in copies])
+    return program
+
+
+def read(program: Program, exercises: Sequence[str], started: Mapping[str, str]) -> Reading:
+    answers, repairs, untouched = {}, [], []
+    has_ids = any(each.cell.grade_id for each in program.statements)
+    for name in exercises:
+        if not (definitions := program.definitions(name)):
             answers[name] = f"# {name} was not in the submission."
             continue
-        last = next(
-            (each for each in reversed(definitions) if each.is_attempt_at(name)), definitions[-1]
-        )
+        attempts = [each for each in definitions if each.is_attempt_at(name)]
+        last = (attempts or definitions)[-1]
         up_to_it = program.without(definitions[definitions.index(last) + 1 :])
         run = {*up_to_it.needed_by(name), *up_to_it.also_run_for(name)}
-        needed = [each for each in program.statements if each in run]
-        helpers = [each.cell for each in needed if each.cell in own and not each.is_import]
+        helpers = (s.cell for s in program.statements if s in run and not s.is_import)
         extra = [
             cell
             for cell in dict.fromkeys(helpers)
-            if cell != last.cell and cell.grade_id not in is_answer
+            if not cell.is_given and cell != last.cell and cell.grade_id not in started
         ]
         answers[name] = "\n\n".join(cell.source for cell in (*extra, last.cell))
-        if sum(each.is_attempt_at(name) for each in definitions) > 1:
+        if len(attempts) > 1:
             repairs.append(f"{name} is defined more than once; the last definition counts")
-        elif last.cell.grade_id != name and any(cell.grade_id for cell in submitted):
+        elif last.cell.grade_id != name and has_ids:
             repairs.append(f"{name} was found in a new cell")
         if extra:
             repairs.append(f"{name} uses code from another cell")
-        if _plain(last.cell.source) == starters.get(name):
-            untouched.add(name)
-    written = {cell.grade_id: cell.source for cell in submitted} | answers
-    notebook = [
-        {**cell, "source": written.get(name, cell["source"])}
-        if (name := cells.grade_id(cell)) in is_answer
+        if _plain(last.cell.source) == started.get(name):
+            untouched.append(name)
+    return Reading(answers, tuple(repairs), tuple(untouched))
+
+
+def notebook(release: list[Json], answers: Mapping[str, str]) -> list[Json]:
+    """The released notebook, with a student's answers in it."""
+    return [
+        {**cell, "source": answers.get(cells.grade_id(cell), cell["source"])}
+        if cells.is_answer(cell)
         else cell
         for cell in release
     ]
-    return Repaired(
-        code, program, notebook, tuple(repairs), frozenset(untouched), frozenset(not_asked)
-    )
 
 
 def _structure(submitted: Sequence[Cell], release: list[Json]) -> list[str]:

@@ -1,17 +1,27 @@
-"""Fill in the LMS's own grade file, so that uploading it changes nothing but our marks."""
+"""Read a roster: who is in the class, and which column is to get the grades."""
 
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
 
 from grader.checking.course import Lesson
 from grader.classroom import spreadsheets
 from grader.classroom.intake import Student
-from grader.classroom.scores import Scores
+from grader.drills.variants import login_of
 from grader.errors import UnusableInput
+
+CANVAS, MOODLE, PLAIN = "canvas", "moodle", "plain"
+_WHO = ("student", "lastname", "firstname", "id", "sisuserid", "sisloginid", "integrationid")
+CANVAS_COLUMNS = (*_WHO, "rootaccount", "section")
+"""Those that Canvas needs first, in its order."""
+_LOGINS = (*_WHO[4:], "emailaddress", "email", "idnumber", "username", "login", "studentid")
+_MOODLE_ID = re.compile(r"[^\d@]+(\d+)")
 
 
 @dataclass(frozen=True)
@@ -22,249 +32,207 @@ class Column:
     """Several, when the LMS takes them as one."""
 
 
+class Person(NamedTuple):
+    id: str
+    name: str
+    logins: tuple[str, ...]
+    group: str = ""
+    label: str = ""
+    """What Moodle calls them when marking is anonymous."""
+    handed_in: float | None = None
+
+
 @dataclass(frozen=True)
 class Roster:
     lms: str
     top: list[list[str]]
     """The header and, for Canvas, Points Possible."""
     rows: list[list[str]]
-    leading: int
-    """How many columns say who the student is."""
+    people: list[Person]
     columns: tuple[Column, ...]
 
+    @cached_property
+    def _index(self) -> dict[tuple[str, object], list[int]]:
+        found = defaultdict(list)
+        for at, each in enumerate(self.people):
+            names = {("login", login) for login in each.logins} | {("name", _words(each.name))}
+            names |= {("login", key(each.name)), ("id", each.id), ("group", key(each.group))}
+            for name in names:
+                found[name].append(at)
+        return {name: rows for name, rows in found.items() if name[1]}
 
-@dataclass(frozen=True)
-class Filled:
-    content: bytes
-    left_out: list[tuple[Student, str]]
-    replaced: list[tuple[Student, str]]
+    def find(self, student: Student) -> tuple[list[int], str]:
+        """Their row, or each row of their group; or none, and why."""
+        index = self._index
+        if student.lms and self.lms not in (student.lms, PLAIN):
+            return [], f"came from {student.lms.title()}, and the roster is not"
+        if student.lms == MOODLE and (group := index.get(("group", key(student.name)))):
+            return group, ""
+        found = index.get(("id", student.id), [])
+        if not student.lms:  # A folder may be named by login, e-mail address or name.
+            for name in (login_of(student.id), key(student.id)):
+                found = found or index.get(("login", name), [])
+            found = found or index.get(("name", _words(student.id)), [])
+        if not found and student.is_anonymous:
+            return [], (
+                "is anonymous, and Canvas's gradebook has no anonymous ids. Turn anonymous grading "
+                "off, download the zip again, and grade that. The marks will carry over"
+            )
+        if len(found) != 1:
+            return [], "is in the roster more than once" if found else "is not in the roster"
+        # Group work carries the group's id, which may happen to be some participant's too.
+        person = self.people[found[0]]
+        is_them = _words(student.name) == _words(person.name) or key(student.name) == person.label
+        if student.lms == self.lms == MOODLE and not is_them:
+            return [], f"is called {student.name}, unlike the roster's row with that id"
+        return found, ""
 
 
-def _key(text: str) -> str:
-    return "".join(
-        char for char in unicodedata.normalize("NFKD", text).casefold() if char.isalnum()
-    )
+def key(text: str) -> str:
+    decomposed = unicodedata.normalize("NFKD", text).casefold()
+    return "".join(char for char in decomposed if char.isalnum())
 
 
-def load(path: Path, lessons: Sequence[Lesson], column: str | None = None) -> Roster:
-    header, *rows = spreadsheets.read(path)
-    if "id" in map(_key, header[1:3]):
-        return _canvas(path, header, rows, lessons, column)
-    if people := [row for row in rows if re.fullmatch(r"\D+\d+", row[0].strip())]:
-        return _moodle(path, header, people, lessons)
+def _words(name: str) -> frozenset[str]:
+    return frozenset(filter(None, map(key, re.split(r"[\s,_]+", name))))
+
+
+def _tokens(title: str) -> str:
+    """Words and whole numbers, so that "Homework 1" is no part of "Homework 10"."""
+    plain = unicodedata.normalize("NFKC", title).casefold()
+    return " ".join(["", *re.findall(r"\d+(?:\.\d+)*|[^\W\d_]+", plain), ""])
+
+
+def load(
+    name: str, table: Sequence[Sequence[str]], lessons: Sequence[Lesson], column: str | None = None
+) -> Roster:
+    header, *rows = map(list, table)
+    keys = list(map(key, header))
+    if "id" in keys and {"student", "lastname", "section", "sisloginid"} & set(keys):
+        return _canvas(name, header, rows, lessons, column)
+    for at in range(len(header)) if len(header) > 3 else ():
+        people = [row for row in rows if _MOODLE_ID.fullmatch(row[at].strip())]
+        if people and (at == 0 or keys[at] == "identifier"):
+            return _moodle(name, header, people, lessons, at)
+    if not any(char.isalpha() for each in keys for char in each):
+        header, rows = ["id", *(f"column {n + 2}" for n in range(len(header) - 1))], [header, *rows]
+    if {"id", *_LOGINS} & set(map(key, header)):
+        return _plain(header, rows, lessons)
     raise UnusableInput(
-        f"{path} is neither a Canvas gradebook nor a Moodle grading worksheet. Export one of "
-        "those as CSV."
+        f"{name} is neither a Canvas gradebook nor a Moodle grading worksheet, and has no column "
+        "called id, login or email. Export it from the LMS as CSV."
     )
+
+
+def _person(header: Sequence[str], row: Sequence[str], own_id: str, name: str = "") -> Person:
+    cells = {key(title): cell.strip() for title, cell in zip(header, row, strict=True)}
+    logins = [cell for title, cell in cells.items() if title in _LOGINS or _is_address(cell)]
+    two_parts = ", ".join(filter(None, (cells.get("lastname"), cells.get("firstname"))))
+    name = cells.get("student") or cells.get("fullname") or cells.get("name") or two_parts or name
+    known = tuple(dict.fromkeys(filter(None, map(login_of, logins))))
+    return Person(own_id, name, known, cells.get("group", ""))
+
+
+def _is_address(cell: str) -> bool:
+    return bool(re.fullmatch(r"[\w.+-]+@[\w.-]+", cell))
+
+
+def _whole(cell: str) -> str:
+    """An id, as it was before a spreadsheet took it for a number."""
+    return re.sub(r"[.,]0+$", "", cell.strip().lstrip("'"))
+
+
+def _plain(header: list[str], rows: list[list[str]], lessons: Sequence[Lesson]) -> Roster:
+    keys = list(map(key, header))
+    at = next(keys.index(each) for each in ("id", *_LOGINS) if each in keys)
+    people = [_person(header, row, _whole(row[at])) for row in rows]
+    column = Column(len(header), 0, tuple(each.name for each in lessons))
+    return Roster(PLAIN, [[*header, "points"]], [[*row, ""] for row in rows], people, (column,))
 
 
 def _canvas(
-    path: Path,
+    name: str,
     header: list[str],
     rows: list[list[str]],
     lessons: Sequence[Lesson],
     wanted: str | None,
 ) -> Roster:
-    titles = {
-        at: match[1]
-        for at, name in enumerate(header)
-        if (match := re.fullmatch(r"(.*?)\s*\(\d+\)", name))
-    }
-    keys = list(map(_key, header))
-    identity = keys.index("id")
+    keys = list(map(key, header))
+    order = [keys.index(each) for each in CANVAS_COLUMNS if each in keys]
+    order += [at for at in range(len(header)) if at not in order]
+    header, rows = [header[at] for at in order], [[row[at] for at in order] for row in rows]
+    matches = (re.fullmatch(r"(.*?)\s*\(\d+\)", each) for each in header)
+    titles = {at: match[1] for at, match in enumerate(matches) if match}
+    identity = list(map(key, header)).index("id")
     points = [row for row in rows if row[0].strip() and not row[identity].strip()][:1]
     if not titles or not points:
         raise UnusableInput(
-            f"{path} has no assignment columns or no Points Possible row. Export the "
+            f"{name} has no assignment columns or no Points Possible row. Export the "
             "gradebook from Canvas again."
         )
     points[0][0] = "    " + points[0][0].strip()  # As Canvas writes it.
+    rows = [row for row in rows if row[identity].strip()]
     for row in rows:
-        row[identity] = re.sub(r"[.,]0+$", "", row[identity].strip().lstrip("'"))
-    groups = (
-        [(wanted, [wanted], lessons)]
-        if wanted
-        else [(each.name, [each.name, each.title], [each]) for each in lessons]
-    )
+        row[identity] = _whole(row[identity])
     columns = []
-    for label, names, members in groups:
-        exact = [at for at in titles if {_key(titles[at]), keys[at]} & set(map(_key, names))]
-        found = exact or [
-            at for at in titles if any(_key(name) in _key(titles[at]) for name in names)
-        ]
+    for members in [lessons] if wanted else [[each] for each in lessons]:
+        names = list(map(_tokens, [wanted] if wanted else [members[0].name, members[0].title]))
+        exact = [at for at in titles if {_tokens(titles[at]), _tokens(header[at])} & set(names)]
+        found = exact or [at for at in titles if any(n in _tokens(titles[at]) for n in names)]
         if len(found) != 1:
             listed = ", ".join(repr(header[at]) for at in (found or titles))
             raise UnusableInput(
-                f"{path} has {'several columns' if found else 'no column'} for {label}. "
-                f"Choose with --column, from {listed}."
+                f"{name} has {'several columns' if found else 'no column'} for "
+                f"{wanted or members[0].name}. Choose with --column, from {listed}."
             )
-        columns.append(
-            Column(
-                found[0], _maximum(path, points[0][found[0]]), tuple(each.name for each in members)
-            )
-        )
-    leading = keys.index("section") + 1 if "section" in keys else min(titles)
-    return Roster(
-        "canvas",
-        [header, *points],
-        [row for row in rows if row[identity].strip()],
-        leading,
-        tuple(columns),
-    )
+        most = _maximum(name, points[0][found[0]])
+        columns.append(Column(found[0], most, tuple(each.name for each in members)))
+    people = [_person(header, row, row[identity]) for row in rows]
+    return Roster(CANVAS, [header, *points], rows, people, tuple(columns))
 
 
 def _moodle(
-    path: Path, header: list[str], rows: list[list[str]], lessons: Sequence[Lesson]
+    name: str, header: list[str], rows: list[list[str]], lessons: Sequence[Lesson], identity: int
 ) -> Roster:
-    keys = list(map(_key, header))
+    keys = list(map(key, header))
     # Headers are translated. In any language the maximum is one number, just after the grade.
     steady = [
         at
         for at in range(3, len(header))
         if len(values := {spreadsheets.number(row[at]) for row in rows}) == 1 and None not in values
     ]
-    at = keys.index("maximumgrade") if "maximumgrade" in keys else max(steady, default=0)
-    if not at or "scale" in keys:
+    at = keys.index("maximumgrade") if "maximumgrade" in keys else max(steady, default=None)
+    if at is None or "scale" in keys:
         raise UnusableInput(
-            f"{path} has no maximum grade. Set the Moodle assignment to be graded in points, "
+            f"{name} has no maximum grade. Set the Moodle assignment to be graded in points, "
             "and export it again."
         )
-    column = Column(
-        keys.index("grade") if "grade" in keys else at - 1,
-        _maximum(path, rows[0][at]),
-        tuple(each.name for each in lessons),
-    )
-    return Roster("moodle", [header], rows, column.index, (column,))
+    grade = keys.index("grade") if "grade" in keys else at - 1
+    column = Column(grade, _maximum(name, rows[0][at]), tuple(each.name for each in lessons))
+    dated = keys.index("lastmodifiedsubmission") if "lastmodifiedsubmission" in keys else None
+    people = [
+        _person(
+            header, row, re.sub(r"\D", "", row[identity]), "" if "grade" in keys else row[1]
+        )._replace(
+            label=key(re.sub(r"\d", "", row[identity])),
+            handed_in=None if dated is None else _time(row[dated]),
+        )
+        for row in rows
+    ]
+    return Roster(MOODLE, [header], rows, people, (column,))
 
 
-def _maximum(path: Path, cell: str) -> float:
+def _time(cell: str) -> float | None:
+    for form in ("%A, %d %B %Y, %I:%M %p", "%A, %d %B %Y, %H:%M", "%A, %B %d, %Y, %I:%M %p"):
+        with suppress(ValueError):
+            return datetime.strptime(" ".join(cell.split()), form).timestamp()
+    return None
+
+
+def _maximum(name: str, cell: str) -> float:
     if not (value := spreadsheets.number(cell)) or value < 0:
         raise UnusableInput(
-            f"{path} gives {cell!r} as the assignment's maximum. Make it a plain positive "
+            f"{name} gives {cell!r} as the assignment's maximum. Make it a plain positive "
             "number, such as 10."
         )
     return value
-
-
-def fill(roster: Roster, all_scores: Sequence[Scores]) -> Filled:
-    rows = [list(row) for row in roster.rows]
-    find = _Finder(roster)
-    own: dict[str, dict[str, Scores]] = defaultdict(dict)
-    for each in all_scores:
-        own[each.student.id][each.assignment] = each
-    left_out, replaced, filled = [], [], set()
-    for work in own.values():
-        student = next(iter(work.values())).student
-        at, why = find(student)
-        for column in roster.columns:
-            parts = [work[name] for name in column.assignments if name in work]
-            if any(part.needs_you for part in parts):
-                continue
-            old = "" if at is None else rows[at][column.index].strip()
-            if len(parts) < len(column.assignments):
-                if parts or not any(
-                    name in work for each in roster.columns for name in each.assignments
-                ):
-                    left_out.append(
-                        (
-                            student,
-                            f"handed in {', '.join(work)}, where "
-                            f"{', '.join(column.assignments)} was due",
-                        )
-                    )
-            elif at is None or (at, column.index) in filled:
-                left_out.append(
-                    (student, why or "matches the same roster row as another submission")
-                )
-            elif old.upper() in ("EX", "N/A"):
-                left_out.append((student, f"is marked {old} in the roster, which is kept"))
-            else:
-                share = sum(part.total for part in parts) / sum(part.out_of for part in parts)
-                # Moodle skips a grade above the maximum, which extra credit could make.
-                grade = (
-                    f"{(min(share, 1) if roster.lms == 'moodle' else share) * column.maximum:.2f}"
-                )
-                if spreadsheets.number(old) not in (None, float(grade)):
-                    replaced.append((student, f"{old} in the roster becomes {grade}"))
-                rows[at][column.index] = grade
-                filled.add((at, column.index))
-    table = (
-        _for_canvas(roster, rows, {at for at, _ in filled})
-        if roster.lms == "canvas"
-        else _for_moodle(roster, rows)
-    )
-    return Filled(
-        spreadsheets.dump(table, bom=roster.lms == "moodle"),
-        list(dict.fromkeys(left_out)),
-        replaced,
-    )
-
-
-class _Finder:
-    """Finds a student's row, or says why it cannot."""
-
-    def __init__(self, roster: Roster) -> None:
-        self.roster = roster
-        keys = list(map(_key, roster.top[0]))
-        self.ids: dict[str, list[int]] = defaultdict(list)
-        self.others: dict[str, list[int]] = defaultdict(list)
-        for at, row in enumerate(roster.rows):
-            own = row[keys.index("id")] if roster.lms == "canvas" else re.sub(r"\D", "", row[0])
-            self.ids[own].append(at)
-            names = {
-                *row[: roster.leading],
-                *(cell.partition("@")[0] for cell in row[: roster.leading]),
-            }
-            for key in set(map(_key, names)):
-                self.others[key].append(at)
-
-    def __call__(self, student: Student) -> tuple[int | None, str]:
-        if student.lms and student.lms != self.roster.lms:
-            return None, f"came from {student.lms.title()}, and the roster is not"
-        # A folder may be named by login, e-mail or name; an LMS's download only by its id.
-        found = self.ids.get(student.id) or (
-            [] if student.lms else self.others.get(_key(student.id), [])
-        )
-        if len(found) != 1:
-            return None, "is in the roster more than once" if found else "is not in the roster"
-        # Group work carries the group's id, which may happen to be some participant's too.
-        people = _key("".join(self.roster.rows[found[0]][: self.roster.leading]))
-        if student.lms == "moodle" and not any(
-            _key(word) in people
-            for word in student.name.split()
-            if len(word) > 1 or not word.isascii()
-        ):
-            return None, f"is called {student.name}, unlike the roster's row with that id"
-        return found[0], ""
-
-
-def _for_canvas(roster: Roster, rows: list[list[str]], graded: set[int]) -> list[list[str]]:
-    """Canvas takes every cell as a change, a blank too, so other rows and columns are left out."""
-    header, points = roster.top
-
-    def grade(cell: str) -> str:
-        value = spreadsheets.number(cell)
-        return cell if value is None else f"{value:.2f}"
-
-    def cut(row: list[str]) -> list[str]:
-        return [
-            *map(spreadsheets.as_text, row[: roster.leading]),
-            *(grade(row[c.index]) for c in roster.columns),
-        ]
-
-    return [cut(header), cut(points), *(cut(rows[at]) for at in sorted(graded))]
-
-
-def _for_moodle(roster: Roster, rows: list[list[str]]) -> list[list[str]]:
-    """Moodle needs its other columns back, and would read 7,5 as 7 in English."""
-    at = roster.columns[0].index
-    for row in rows:
-        row[1:at] = map(spreadsheets.as_text, row[1:at])
-        for column in (at, at + 1):
-            if (
-                column < len(row)
-                and (value := spreadsheets.number(row[column])) is not None
-                and "," in row[column]
-            ):
-                row[column] = f"{value:.2f}"
-    return [*roster.top, *rows]

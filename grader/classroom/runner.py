@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,21 +11,29 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self, TypeVar
 
 import grader
+from grader import atomic
 from grader.checking import limits, reference, serialize
+from grader.checking.cases import CaseId
+from grader.checking.course import Course
 from grader.checking.exercise import Exercise
-from grader.checking.files import Cell
 from grader.checking.observation import Failure, FailureKind, Observation
 from grader.classroom import sandbox, worker
-from grader.classroom.layout import Classroom
-from grader.classroom.worker import Job, Settings, Task
+from grader.classroom.layout import Assignment
+from grader.classroom.repair import Reading
+from grader.classroom.worker import Job, Settings, Start, Task
 from grader.errors import UnusableInput
 
 _NEEDED = ("PATH", "SYSTEMROOT", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME")
 _START_SECONDS = 120
+_ROOM = 2**20
+_OURS = (worker.OUR_FAILURE, worker.INTERRUPTED, -1, -2, -3, -7, -9, -15, -24, -25)
+"""The signals are those that come from outside, or from a limit of the machine's."""
+RecordT = TypeVar("RecordT")
 _WORDS = {
     "memory": f"memory is capped at {sandbox.MEMORY_BYTES >> 30} GB",
     "files": "your files are hidden",
@@ -38,36 +47,63 @@ def can_fork() -> bool:
     return sys.platform == "linux" and hasattr(os, "fork") and not os.environ.get("GRADER_NO_FORK")
 
 
+class OurFailure(Exception):
+    """The machine or the grader failed, so what came of an answer is no evidence about it."""
+
+
+class Ending(NamedTuple):
+    status: int
+    starved: bool
+    """Whether it had the processor for less than half of its time."""
+
+
+class Seen(NamedTuple):
+    reading: Reading
+    observations: dict[str, list[Observation]]
+
+
 class Runner:
     """A pool of `jobs` workers. `observe` may be called from that many threads."""
 
     def __init__(
         self,
-        classroom: Classroom,
-        exercises: Sequence[str],
+        assignment: Assignment,
         private: Sequence[Path],
         jobs: int,
+        prefix: str = "grader-",
+        must_hide_files: bool = False,
     ) -> None:
-        # In a checkout our solutions lie outside the package, where nothing can be read anyway.
-        course = classroom.course
-        secrets = [*private, classroom.root, Path(grader.__file__).with_name("course")]
-        self.settings = Settings(
-            str(course.root),
-            tuple(str(path.resolve()) for path in secrets),
-            {n: _task(classroom, n) for n in exercises if isinstance(course.exercise(n), Exercise)},
-            limits.SECONDS,
-        )
         self.fork = can_fork()
         self.protections: set[str] | None = None
         """Those that held in every job so far."""
-        self._folder = tempfile.TemporaryDirectory(prefix="grader-", ignore_cleanup_errors=True)
-        self._settings_file = Path(self._folder.name, "settings.json")
-        self._settings_file.write_bytes(json.dumps(serialize.encode(self.settings)).encode())
         self._alive: set[subprocess.Popen[bytes]] = set()
         self._closed = False
         self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
-        for _ in range(jobs if self.fork else 0):
-            self._idle.put(self._start())
+        self._folder = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
+        self._settings_file = Path(self._folder.name, "settings.json")
+        course = assignment.course
+        # In a checkout our solutions lie outside the package, where nothing can be read anyway.
+        secrets = [*private, assignment.secret.folder, Path(grader.__file__).with_name("course")]
+        secrets += [] if must_hide_files else [assignment.root]
+        try:
+            # They import PyTorch while the references are run here.
+            started = [self._start() for _ in range(jobs if self.fork else 0)]
+            names = [
+                n for n in assignment.lesson.exercises if isinstance(course.exercise(n), Exercise)
+            ]
+            self.settings = Settings(
+                str(course.root),
+                tuple(str(path.resolve()) for path in secrets),
+                {name: task(course, name, assignment.cases(name)) for name in names},
+                limits.SECONDS,
+                must_hide_files,
+            )
+            atomic.write(self._settings_file, json.dumps(serialize.encode(self.settings)).encode())
+            for process in started:
+                self._idle.put(self._configured(process))
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -90,61 +126,100 @@ class Runner:
         warning = f" NOT protected on this system: {', '.join(off)}." if off else ""
         return f"Student code ran in {how}. Protections on: {'; '.join(on)}.{warning}"
 
-    def observe(
-        self, cells: Sequence[Cell], exercises: Sequence[str]
-    ) -> dict[str, list[Observation]]:
+    def observe(self, job: Job) -> Seen:
+        """A failure of ours is tried once more, and so is one that may not be the answer's."""
+        try:
+            return self._observe(job, is_last_try=False)
+        except OurFailure:
+            return self._observe(job, is_last_try=True)
+
+    def _observe(self, job: Job, is_last_try: bool) -> Seen:
         """If an answer takes its process down, the remaining exercises are run in another."""
         found: dict[str, list[Observation]] = {}
-        while left := tuple(name for name in exercises if name not in found):
-            started = time.monotonic()
-            lines = self._run(Job(tuple(cells), left))
-            found |= zip(left, map(_decoded, lines), strict=False)
-            if not lines:  # Only an exercise that ran first is blamed for the process's end.
-                slow = time.monotonic() - started >= self.settings.deadline
+        reading = None
+        while reading is None or len(found) < len(job.exercises):
+            left, started = job.exercises[len(found) :], time.monotonic()
+            start, lines, ending = self._run(replace(job, exercises=left))
+            slow = time.monotonic() - started >= self.settings.deadline
+            if not lines or not (read := _decoded(Reading, lines[0])):
+                raise UnusableInput("its code could not be parsed in time. Read the notebook.")
+            reading, seen = reading or read, list(map(_observations, lines[1:]))
+            if left and not seen:  # Only an exercise that ran first is blamed for the end.
                 kind = FailureKind.TOO_SLOW if slow else FailureKind.PROCESS_ENDED
-                found[left[0]] = [Observation(Failure(kind, f"{self.settings.deadline:g}"))]
-        return found
+                seen = [[Observation(Failure(kind, f"{self.settings.deadline:g}"))]]
+            failures = {each.failure.kind for own in seen for each in own if each.failure}
+            if failures - {FailureKind.AUTOGRAD}:
+                self._require_room(start)
+            doubtful = FailureKind.TOO_SLOW in failures and ending.starved
+            if (doubtful or FailureKind.PROCESS_ENDED in failures) and not is_last_try:
+                raise OurFailure
+            found |= zip(left, seen, strict=False)
+        return Seen(reading, found)
 
-    def _run(self, job: Job) -> list[bytes]:
-        with tempfile.TemporaryDirectory(dir=self._folder.name, ignore_cleanup_errors=True) as name:
-            folder = Path(name).resolve()
-            (folder / worker.SCRATCH).mkdir()
-            (folder / worker.JOB).write_text(json.dumps(serialize.encode(job)), encoding="utf-8")
-            with open(folder / worker.RESULTS, "w+b") as results:
-                seconds = self.settings.longest(job.exercises) + 5
-                finished = self._dispatch(json.dumps([str(folder), seconds, self.fork]), seconds)
-                *lines, _ = results.read(self.settings.file_bytes).split(b"\n")
-        if not lines or not finished or self._closed:
-            # No student's fault, so no student's zero.
-            log = Path(self._folder.name, "log")
-            last = (
-                log.read_text(encoding="utf-8", errors="replace").splitlines()[-1:]
-                if log.exists()
-                else []
-            )
-            raise UnusableInput(
-                f"A grading process stopped ({''.join(last) or 'killed'}). Run the command "
-                "again; with fewer --jobs if memory is short."
-            )
-        with suppress(ValueError, TypeError):
-            held = set(json.loads(lines[0]))
-            self.protections = held if self.protections is None else held & self.protections
-        return lines[1:]
+    def _require_room(self, start: Start | None = None) -> None:
+        if (free := shutil.disk_usage(self._folder.name).free) < _ROOM:
+            where = Path(self._folder.name).parent
+            raise OurFailure(f"the temporary folder {where} is full ({free >> 10:,} kB free)")
+        if start and not start.has_memory:
+            raise OurFailure("the machine is short of memory")
 
-    def _dispatch(self, request: str, seconds: float) -> bool:
-        process = self._idle.get() if self.fork else self._start()
-        assert process.stdin and process.stdout
+    def _run(self, job: Job) -> tuple[Start, list[bytes], Ending]:
         try:
-            process.stdin.write(request.encode() + b"\n")
-            if self.fork:
-                return bool(process.stdout.readline())
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(seconds + _START_SECONDS)
-            return True
+            with tempfile.TemporaryDirectory(
+                dir=self._folder.name, ignore_cleanup_errors=True
+            ) as at:
+                folder = Path(at).resolve()
+                (folder / worker.SCRATCH).mkdir()
+                atomic.write(folder / worker.JOB, json.dumps(serialize.encode(job)).encode())
+                with open(folder / worker.RESULTS, "w+b") as results:
+                    ending = self._dispatch(folder, self.settings.longest(job) + 5)
+                    *lines, _ = results.read(self.settings.file_bytes).split(b"\n")
+                if ending.status == worker.OUR_FAILURE or not lines:
+                    self._require_room()
+        except OSError as error:
+            raise OurFailure(f"{error.filename or self._folder.name}: {error.strerror}") from None
+        start = _decoded(Start, lines[0]) if lines else None
+        if not start or ending.status in _OURS or self._closed:
+            raise OurFailure(f"a grading process stopped ({self._why(ending.status)})")
+        held = set(start.protections)
+        self.protections = held if self.protections is None else held & self.protections
+        if self.settings.must_hide_files and "files" not in held:
+            raise OurFailure("this machine cannot hide the solutions from a student's code")
+        return start, lines[1:], ending
+
+    def _why(self, status: int) -> str:
+        with suppress(OSError, IndexError):
+            log = Path(self._folder.name, "log").read_text(encoding="utf-8", errors="replace")
+            return log.splitlines()[-1]
+        return "it was killed, perhaps for lack of memory" if status < 0 else f"status {status}"
+
+    def _dispatch(self, folder: Path, seconds: float) -> Ending:
+        if self._closed:
+            raise OurFailure("the run was stopped")
+        process = self._idle.get() if self.fork else self._configured(self._start())
+        assert process.stdin and process.stdout
+        started = time.monotonic()
+        try:
+            process.stdin.write(json.dumps([str(folder), seconds, self.fork]).encode() + b"\n")
+            if not self.fork:
+                return Ending(process.wait(seconds + _START_SECONDS), starved=True)
+            status, used = json.loads(process.stdout.readline())
+            return Ending(status, 2 * used < time.monotonic() - started)
+        except subprocess.TimeoutExpired:
+            return Ending(1, starved=True)
         except (OSError, ValueError):
-            return False
+            if self.fork and not self._closed:
+                self._stop(process)
+                process = self._configured(self._start())
+            return Ending(-9, starved=True)
         finally:
             self._idle.put(process) if self.fork else self._stop(process)
+
+    def _configured(self, process: "subprocess.Popen[bytes]") -> "subprocess.Popen[bytes]":
+        assert process.stdin
+        with suppress(OSError):
+            process.stdin.write(f"{self._settings_file}\n".encode())
+        return process
 
     def _start(self) -> "subprocess.Popen[bytes]":
         environment = {name: os.environ[name] for name in _NEEDED if name in os.environ}
@@ -172,8 +247,6 @@ class Runner:
                 start_new_session=True,
             )
         self._alive.add(process)
-        assert process.stdin
-        process.stdin.write(f"{self._settings_file}\n".encode())
         return process
 
     def _stop(self, process: "subprocess.Popen[bytes]") -> None:
@@ -182,17 +255,19 @@ class Runner:
             os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
 
 
-def _task(classroom: Classroom, name: str) -> Task:
-    cases = tuple(classroom.cases(name))
-    expected = reference.expected(classroom.course, name, cases)
+def task(course: Course, name: str, cases: Sequence[CaseId]) -> Task:
+    expected = reference.expected(course, name, cases)
     size = len(json.dumps(serialize.encode(list(expected.values()))))
-    return Task(cases, tuple(expected[case] for case in cases if case.is_public), size)
+    return Task(tuple(cases), tuple(expected[case] for case in cases if case.is_public), size)
 
 
-def _decoded(line: bytes) -> list[Observation]:
+def _decoded(kind: type[RecordT], line: bytes) -> RecordT | None:
     try:
-        if seen := [serialize.decode(Observation, each) for each in json.loads(line)]:
-            return seen
+        return serialize.decode(kind, json.loads(line))
     except (ValueError, TypeError, RecursionError):
-        pass
-    return [Observation(Failure(FailureKind.RESULTS_DAMAGED))]
+        return None
+
+
+def _observations(line: bytes) -> list[Observation]:
+    seen = _decoded(tuple[Observation, ...], line)
+    return list(seen or [Observation(Failure(FailureKind.RESULTS_DAMAGED))])

@@ -11,6 +11,7 @@ import struct
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import grader
@@ -19,11 +20,13 @@ MEMORY_BYTES = 2 * 2**30
 FILE_BYTES = 32 * 2**20
 
 _SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/sys/devices/system/cpu", "/dev/urandom")
+_NOBODY = 65534
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
 
 # System calls by name: (x86-64, ARM64). None where the architecture has no such call.
 _DENIED = {
     "socket": (41, 198),
+    "kill": (62, 129),  # So that a child which has been killed was killed from outside.
     "io_uring_setup": (425, 425),
     "fork": (57, None),
     "vfork": (58, None),
@@ -57,20 +60,24 @@ _DENIED = {
     "lsetxattr": (189, 6),
     "setxattrat": (463, 463),
 }
-_ON_ITSELF_ONLY = {"kill": (62, 129), "tgkill": (234, 131)}
+_ON_ITSELF_ONLY = {"tgkill": (234, 131)}
 _CLONE, _CLONE3, _PRLIMIT = (56, 220), 435, (302, 261)
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 
 
-def confine(scratch: Path, hidden: Sequence[Path], file_bytes: int = FILE_BYTES) -> list[str]:
-    """Afterwards only `scratch` can be written, and nothing under `hidden` can be read."""
+def confine(
+    scratch: Path, hidden: Sequence[Path], file_bytes: int = FILE_BYTES, as_nobody: bool = False
+) -> list[str]:
+    """Afterwards only `scratch` can be written, and nothing under `hidden` can be read.
+
+    With `as_nobody`, root's last resort is to become a user who is kept out by permissions alone.
+    """
     if sys.platform != "linux":
         return []
     held = ["memory"] if _attempt(lambda: _limit_resources(file_bytes)) else []
     _attempt(lambda: _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
-    if _attempt(lambda: _landlock(scratch, hidden)) or _attempt(
-        lambda: _namespaces(scratch, hidden)
-    ):
+    ways = [_landlock, _namespaces, *([_become_nobody] if as_nobody else [])]
+    if any(_attempt(partial(way, scratch, hidden)) for way in ways):
         held.append("files")
     # Without its capabilities, root is held by the same rules as anyone.
     _attempt(lambda: _call("capset", struct.pack("II", 0x20080522, 0), bytes(24)))
@@ -185,6 +192,15 @@ def _namespaces(scratch: Path, hidden: Sequence[Path]) -> None:
     (scratch / scratch.relative_to("/")).mkdir(parents=True, exist_ok=True)
     os.chroot(scratch)
     os.chdir(scratch)
+
+
+def _become_nobody(scratch: Path, hidden: Sequence[Path]) -> None:
+    os.chown(scratch, _NOBODY, _NOBODY)
+    os.setgroups([])
+    os.setgid(_NOBODY)
+    os.setuid(_NOBODY)
+    if any(os.access(each, os.X_OK) for each in hidden) or not os.access(os.__file__, os.R_OK):
+        raise OSError("the permissions do not separate the libraries from the secrets")
 
 
 def _filter_system_calls() -> None:

@@ -1,11 +1,14 @@
-"""A student's scores in an assignment: our marks, with the instructor's laid over them."""
+"""What a record comes to: our marks, the instructor's laid over them, and the late penalty."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from grader.classroom.gradebook import ByHand
 from grader.classroom.intake import Student
-from grader.classroom.layout import Result
+from grader.classroom.layout import Assignment
+from grader.classroom.record import Attempt, ByHand, Mark, Record
+from grader.drills import variants
+
+PENALTY = "late penalty"
 
 
 @dataclass(frozen=True)
@@ -15,69 +18,132 @@ class Row:
     """None where the instructor is needed."""
     max_score: float
     note: str
-    mistake: str = ""
-    """What kind of wrong answer it was, for the class report."""
+    automatic: float | None = None
+    mark: Mark | None = None
     by_hand: ByHand = ByHand()
+    is_untouched: bool = False
+    needs: str = ""
 
 
 @dataclass(frozen=True)
 class Scores:
     student: Student
+    """With the roster's name for them."""
     assignment: str
     rows: tuple[Row, ...]
-    repairs: tuple[str, ...]
-    needs_you: str
+    repairs: tuple[str, ...] = ()
+    needs_you: str = ""
+    late: str = ""
+    penalty: float = 0
+    attempt: str = ""
 
     @property
     def total(self) -> float:
-        return sum(row.score or 0 for row in self.rows)
+        return round(sum(row.score or 0 for row in self.rows) - self.penalty, 2)
 
     @property
     def out_of(self) -> float:
-        return sum(row.max_score for row in self.rows)
+        return round(sum(row.max_score for row in self.rows), 2)
 
 
-_MISTAKES = {
-    "stale": "still an autograd error",
-    "error": "another error",
-    "value": "wrong values",
-    "input-changed": "changes its input",
-    "no-gradient": "cuts the gradient",
-    "gradient": "wrong gradient",
-    "memory": "over the memory budget",
-}
+@dataclass(frozen=True)
+class Context:
+    """What scoring one record needs from outside it."""
+
+    assignment: Assignment
+    points: Mapping[str, float]
+    student: Student
+    logins: frozenset[str]
+    """Everything that this student is known by."""
+    not_run: str
+    """Why the attempt could not be run just now."""
+    owner_of: Callable[[Mark], str]
+    """Whose variant of a drill an answer is, if it is anyone's."""
 
 
-def scores_of(
-    result: Result, points: Mapping[str, float], entered: Mapping[tuple[str, str], ByHand]
-) -> Scores:
-    marks = {mark.exercise: mark for mark in result.marks}
-    general = [*result.notes, *(f"repaired: {each}" for each in result.repairs)]
-    rows, needs = [], ""
-    for name, most in points.items():
-        mark, hand = marks.get(name), entered.get((result.student.id, name), ByHand())
-        score = hand.score if hand.score is not None else mark.score if mark else None
-        notes, mistake = list(general), ""
-        if mark and not mark.max_score and hand.score is None:
-            most = 0  # Their notebook was made before the lesson had this question.
-        if score is None:
-            needs = f"mark {name} in the formgrader" if marks else " ".join(result.notes)
-            notes = [f"needs you: {needs}"]
-        elif hand.score is not None:
-            notes.insert(0, "marked by hand")
-        elif name in result.untouched:
-            notes.insert(0, mistake := "not attempted")
-        elif mark and mark.reason != "passed":
-            notes.insert(0, f"{mark.reason}: {mark.title}")
-            mistake = mark.resembles.replace("_", " ") or _MISTAKES[mark.reason]
-        rows.append(
-            Row(
-                name,
-                None if score is None else score + hand.extra,
-                most,
-                "; ".join(notes),
-                mistake,
-                hand,
+def scores_of(record: Record, context: Context) -> Scores:
+    attempt = record.standing
+    rows = tuple(_row(record, name, most, context) for name, most in context.points.items())
+    needs = list(dict.fromkeys(row.needs for row in rows if row.needs))
+    late, percent = "", None
+    if attempt:
+        deadline, time = context.assignment.deadline, attempt.handed_in or record.handed_in
+        late, percent = deadline.lateness(attempt, time, context.logins)
+        if percent is None and record.penalty is None:
+            needs.append(
+                f"it is {late}, and the time is not known. Give it with `grader mark --handed-in`"
             )
+    earned, most = sum(row.score or 0 for row in rows), sum(row.max_score for row in rows)
+    penalty = most * (percent or 0) / 100 if record.penalty is None else record.penalty
+    return Scores(
+        context.student,
+        record.assignment,
+        rows,
+        attempt.result.repairs if attempt and attempt.result else (),
+        "; ".join(needs),
+        late,
+        round(min(penalty, earned), 2),
+        attempt.id if attempt else "",
+    )
+
+
+def _row(record: Record, name: str, most: float, context: Context) -> Row:
+    attempt, hand = record.standing, record.by_hand.get(name, ByHand())
+    result = attempt.result if attempt else None
+    mark = next((each for each in result.marks if each.exercise == name), None) if result else None
+    automatic = None
+    if mark:
+        automatic = round(most * mark.score / mark.max_score, 2) if mark.max_score else 0
+        most = most if mark.max_score or hand.score is not None else 0  # It was never asked.
+    untouched = bool(result and name in result.untouched)
+    needs = _doubt(attempt, name, mark, context) if hand.score is None else ""
+    if not attempt or _is_about_other_work(hand, attempt, name, automatic):
+        needs = (
+            _doubt(attempt, name, mark, context)
+            if not result
+            else (f"{name} was marked by hand, and its answer has changed since. Mark it again")
         )
-    return Scores(result.student, result.assignment, tuple(rows), result.repairs, needs)
+    if needs or not attempt:
+        return Row(name, None, most, f"needs you: {needs}", automatic, mark, hand, untouched, needs)
+    notes = []
+    if hand.score is not None:
+        notes.append("marked by hand")
+    elif untouched:
+        notes.append("not attempted")
+    elif mark and mark.reason != "passed":
+        notes.append(f"{mark.reason}: {mark.title}")
+    notes += [f"{hand.extra:g} extra credit"] if hand.extra else []
+    notes += [*attempt.notes, *(["late"] if attempt.late_in_lms else [])]
+    notes += [f"repaired: {each}" for each in (result.repairs if result else ())]
+    score = (automatic or 0) if hand.score is None else hand.score
+    return Row(name, score + hand.extra, most, "; ".join(notes), automatic, mark, hand, untouched)
+
+
+def _is_about_other_work(
+    hand: ByHand, attempt: Attempt, name: str, automatic: float | None
+) -> bool:
+    if hand.attempt == attempt.id or (hand.score in (None, automatic) and not hand.extra):
+        return False
+    return not (hand.answer and attempt.result and attempt.result.answers.get(name) == hand.answer)
+
+
+def _doubt(attempt: Attempt | None, name: str, mark: Mark | None, context: Context) -> str:
+    """Why there is no automatic mark to go by."""
+    if not attempt:
+        return "which attempt is the newest cannot be told. Choose one with `grader mark --attempt`"
+    if not attempt.result:
+        return attempt.problem or context.not_run or "it has not been run yet. Grade again"
+    if not mark:
+        return f"mark {name} in the formgrader"
+    if name not in context.assignment.drills:
+        return ""
+    login = variants.login_of(attempt.result.login)
+    if login and login not in context.logins:
+        if context.student.lms and context.logins == {context.student.id.casefold()}:
+            return (
+                f"it has the drills of {login}. Give --roster, to confirm that this is their login"
+            )
+        return f"it has the drills of {login}, which is not this student's login"
+    if mark.other_variant and (owner := context.owner_of(mark)):
+        return f"{name} is the variant that belongs to {owner}"
+    return f"{name} does not look like this student's own variant" if mark.other_variant else ""

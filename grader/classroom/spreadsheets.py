@@ -1,6 +1,5 @@
 """CSV as spreadsheets really save it, and CSV that is safe to open in one."""
 
-import codecs
 import csv
 import io
 import re
@@ -8,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from grader.errors import UnusableInput
+from grader.text import decode
 
 MAX_BYTES = 20 * 2**20
 
@@ -24,7 +24,7 @@ def read(path: Path) -> list[list[str]]:
         ) from None
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise UnusableInput(f"{path} is a workbook. Save it as CSV.")
-    text = re.sub(r"\Asep=.\r?\n", "", _decode(content).rstrip("\x1a\0"))
+    text = re.sub(r"\Asep=.\r?\n", "", decode(content, path).rstrip("\x1a\0"))
     try:
         tables = [
             list(csv.reader(io.StringIO(text, newline=""), delimiter=each, skipinitialspace=True))
@@ -33,12 +33,12 @@ def read(path: Path) -> list[list[str]]:
     except csv.Error as error:
         raise UnusableInput(f"{path} is not CSV ({error}). Export it from the LMS again.") from None
     # Decimal commas can outnumber semicolons in the body, but never in the header.
-    rows = max(tables, key=lambda table: max(map(_words, table[:12]), default=0))
+    rows = max(tables, key=lambda table: max(map(_size, table[:12]), default=(0, 0)))
     rows = [row for row in rows if any(cell.strip() for cell in row)]
     if not rows:
         raise UnusableInput(f"{path} is empty. Export it from the LMS again.")
     most = max(map(_words, rows[:12]))
-    header, *body = rows[next(at for at, row in enumerate(rows) if 2 * _words(row) > most) :]
+    header, *body = rows[next((at for at, r in enumerate(rows) if 2 * _words(r) > most), 0) :]
     kept = [at for at, name in enumerate(header) if name.strip()]
     return [
         [header[at].strip() for at in kept],
@@ -46,17 +46,12 @@ def read(path: Path) -> list[list[str]]:
     ]
 
 
+def _size(row: Sequence[str]) -> tuple[int, int]:
+    return _words(row), len(row)
+
+
 def _words(row: Sequence[str]) -> int:
     return sum(bool(re.search(r"[^\W\d]", cell)) for cell in row)
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
 
 
 def number(cell: str) -> float | None:

@@ -8,11 +8,12 @@ and a socket to ask for unconfined siblings on, and would send back pickles.
 import faulthandler
 import gc
 import json
+import math
+import mmap
 import os
 import signal
 import sys
-import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from typing import TextIO
 
 import torch
 
-from grader.checking import cases, examine, limits, serialize
+from grader.checking import cases, examine, grade_file, limits, observe, serialize
 from grader.checking import course as courses
 from grader.checking.answers import Program
 from grader.checking.cases import CaseId
@@ -28,11 +29,14 @@ from grader.checking.course import Course, read_text
 from grader.checking.exercise import Exercise, Quiz
 from grader.checking.files import Cell
 from grader.checking.observation import Failure, FailureKind, Observation
-from grader.classroom import colab_shims, sandbox
+from grader.classroom import colab_shims, repair, sandbox
+from grader.drills import generator, variants
+from grader.drills.course import Drills
 from grader.tracing import places
 
 JOB, RESULTS, SCRATCH = "job.json", "results.jsonl", "scratch"
-
+OUR_FAILURE, INTERRUPTED = 70, 71
+"""A child's exit status, if our own code raised in it or Ctrl+C reached it."""
 
 _LEAVES_A_MESS = (FailureKind.TOO_SLOW, FailureKind.TOO_MANY_OPERATIONS, FailureKind.OUT_OF_MEMORY)
 
@@ -44,6 +48,8 @@ class Task:
     """For the public cases, as in a student's own notebook. They tell which case to trace."""
     result_bytes: int
     """About how large a right answer's results are."""
+    drill: tuple[int, int, str] | None = None
+    """For a student's own drill: its number, level and salt."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +59,18 @@ class Settings:
     tasks: dict[str, Task]
     """The exercises that run on cases. A quiz's file holds its answers, so it stays unread."""
     seconds: float
+    must_hide_files: bool
 
     @property
     def deadline(self) -> float:
         """For one case, whatever the answer does to the gentler limit."""
         return 2 * self.seconds
 
-    def longest(self, exercises: Sequence[str]) -> float:
-        """For a whole job. Each exercise is loaded, run on its cases, and traced on one."""
-        cases = sum(len(self.tasks[name].cases) for name in exercises if name in self.tasks)
-        return self.deadline * (cases + 2 * len(exercises))
+    def longest(self, job: "Job") -> float:
+        """The code is parsed. Then each exercise is loaded, run on its cases, and traced on one."""
+        tasks = self.tasks | job.drills
+        cases = sum(len(tasks[name].cases) for name in job.exercises if name in tasks)
+        return self.deadline * (1 + cases + 2 * len(job.exercises))
 
     @property
     def file_bytes(self) -> int:
@@ -73,6 +81,19 @@ class Settings:
 class Job:
     cells: tuple[Cell, ...]
     exercises: tuple[str, ...]
+    starters: dict[str, str]
+    drills: dict[str, Task]
+    trace: int | None = None
+    """The one case to run, traced. Without it, all are run."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """A job's first line of results."""
+
+    protections: tuple[str, ...]
+    has_memory: bool
+    """Whether the memory that an answer is allowed could be had."""
 
 
 def _warm_up(settings: Settings) -> Course:
@@ -86,6 +107,8 @@ def _warm_up(settings: Settings) -> Course:
         places.register_source(str(file), read_text(file))
         if isinstance(exercise, Exercise):
             cases.make(exercise, cases.plain()[0])
+    if len(variants.names(course.settings)) > 2:
+        torch.optim.SGD([torch.zeros(1)])
     import torch.fx.experimental.symbolic_shapes as _  # noqa: F401  backward() imports it, and sympy.
 
     gc.collect()
@@ -93,8 +116,16 @@ def _warm_up(settings: Settings) -> Course:
     return course
 
 
+def _has_memory() -> bool:
+    try:
+        mmap.mmap(-1, sandbox.MEMORY_BYTES // 2).close()
+    except (OSError, MemoryError):
+        return False
+    return True
+
+
 def _work(folder: Path, settings: Settings, course: Course) -> None:
-    """Write a line with the protections in force, then a line of observations for each exercise."""
+    """Write a line for the start, one for the reading, and one for each exercise."""
     job = serialize.decode(Job, json.loads((folder / JOB).read_bytes()))
     results = open(folder / RESULTS, "a", encoding="utf-8")  # noqa: SIM115
     nowhere = os.open(os.devnull, os.O_RDWR)
@@ -103,38 +134,60 @@ def _work(folder: Path, settings: Settings, course: Course) -> None:
     os.chdir(folder / SCRATCH)
     os.environ.update(dict.fromkeys(("HOME", "TMPDIR"), str(folder / SCRATCH)))
     hidden = [Path(each) for each in settings.hidden]
-    _send(results, sandbox.confine(folder / SCRATCH, hidden, settings.file_bytes))
-    program = Program(job.cells)
-    colab_shims.install("\n".join(cell.source for cell in job.cells))
+    held = sandbox.confine(folder / SCRATCH, hidden, settings.file_bytes, settings.must_hide_files)
+    _send(results, Start(tuple(held), _has_memory()))
+    if settings.must_hide_files and "files" not in held:
+        return
     restart = partial(faulthandler.dump_traceback_later, settings.deadline, exit=True, file=nowhere)
+    restart()
+    program = repair.without_starters(job.cells, job.starters)
+    _send(results, repair.read(program, job.exercises, job.starters))
+    colab_shims.install("\n".join(cell.source for cell in job.cells))
     for name in job.exercises:
         restart()
-        answer = program.load(name, settings.seconds)
-        if isinstance(answer, Failure):
-            seen = [Observation(answer)]
-        else:
-            task = settings.tasks.get(name, Task((), (), 0))
-            exercise = course.exercise(name) if task.cases else Quiz(name, "", [], [], [])
-            expected = dict(zip(task.cases, task.expected, strict=False))
-            seen = examine.examine(
-                answer, exercise, task.cases, expected, "cpu", settings.seconds, restart
-            )
-        _send(results, serialize.encode(seen))
+        seen = _observe(program, name, job, settings, course, restart)
+        _send(results, seen)
         if any(each.failure and each.failure.kind in _LEAVES_A_MESS for each in seen):
             return  # It may have left threads or garbage behind, so the rest get a new process.
 
 
+def _observe(
+    program: Program,
+    name: str,
+    job: Job,
+    settings: Settings,
+    course: Course,
+    restart: Callable[[], None],
+) -> list[Observation]:
+    seconds = settings.seconds
+    if not program.definitions(name):
+        return [Observation(grade_file.missing(course, name, program))]
+    if isinstance(answer := program.load(name, seconds), Failure):
+        return [Observation(answer)]
+    if not (task := job.drills.get(name) or settings.tasks.get(name)):
+        return examine.examine(answer, Quiz(name, "", [], [], []), (), {}, "cpu", seconds)
+    if task.drill:
+        course = Drills([variants.renamed(generator.make(*task.drill), name)])
+    exercise = course.exercise(name)
+    if job.trace is not None and isinstance(exercise, Exercise):
+        case = task.cases[job.trace]
+        return [observe.observe(answer, exercise, case, "cpu", seconds, with_evidence=True)]
+    expected = dict(zip(task.cases, task.expected, strict=False))
+    return examine.examine(answer, exercise, task.cases, expected, "cpu", seconds, restart)
+
+
 def _send(results: TextIO, value: object) -> None:
-    results.write(json.dumps(value) + "\n")
+    results.write(json.dumps(serialize.encode(value)) + "\n")
     results.flush()
 
 
-def _wait(child: int, seconds: float) -> None:
-    end = time.monotonic() + seconds
-    while not os.waitpid(child, os.WNOHANG)[0]:
-        if time.monotonic() > end:
-            os.kill(child, signal.SIGKILL)
-        time.sleep(0.004)
+def _wait(child: int, seconds: float) -> tuple[int, float]:
+    """Its exit status, and the processor time that it used."""
+    signal.signal(signal.SIGALRM, lambda *_: os.kill(child, signal.SIGKILL))
+    signal.alarm(math.ceil(seconds))
+    _, status, usage = os.wait4(child, 0)
+    timed_out = not signal.alarm(0)
+    return 1 if timed_out else os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
 
 
 def main() -> None:
@@ -144,13 +197,16 @@ def main() -> None:
     for line in sys.stdin:
         folder, seconds, fork = json.loads(line)
         if fork and (child := os.fork()):
-            _wait(child, seconds)
-            print("done", flush=True)
+            print(json.dumps(_wait(child, seconds)), flush=True)
             continue
+        status = OUR_FAILURE
         try:
             _work(Path(folder), settings, course)
+            status = 0
+        except KeyboardInterrupt:
+            status = INTERRUPTED
         finally:
-            os._exit(0)
+            os._exit(status)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The `grader` command. Each subcommand imports what it needs, so that --help is instant."""
 
+import errno
 import sys
 
 import click
@@ -38,11 +39,12 @@ def main() -> None:
         say(f"grader: {' '.join(str(error).splitlines())}", error=True)
         status = 2
     except OSError as error:
-        say(
-            f"grader: cannot use {error.filename or 'a file'}: {error.strerror or error}. "
-            "Check the path and its permissions.",
-            error=True,
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        advice = (
+            "Make room, and run this again" if is_full else "Check the path and its permissions"
         )
+        what = f"{error.filename or 'a file'}: {error.strerror or error}"
+        say(f"grader: cannot use {what}. {advice}.", error=True)
         status = 2
     except click.Abort:
         say("Interrupted.", error=True)

@@ -45,10 +45,7 @@ def build(
             raise UnusableInput("--ref needs a repository. Give --repo OWNER/NAME too.")
         links.configure(loaded, links.repository(name, ref or "") if name else None)
     if check:
-        problems = [
-            *validate.drift(loaded, chosen),
-            *(each for lesson in chosen for each in validate.lesson_problems(loaded, lesson)),
-        ]
+        problems = list(validate.problems(loaded, chosen))
         for problem in problems:
             say(problem, "red")
         if not problems:
@@ -99,13 +96,19 @@ def workshop(
 @click.argument("folder", type=PATH, metavar="DIR")
 @click.argument("lesson", required=False)
 @click.argument("exercise", required=False)
-def new(folder: Path, lesson: str | None, exercise: str | None) -> int:
+@click.option(
+    "--template",
+    type=click.Choice(["function", "loop", "memory", "quiz", "lines"]),
+    default="function",
+    help="The kind of exercise to start from.",
+)
+def new(folder: Path, lesson: str | None, exercise: str | None, template: str) -> int:
     """Start your own course, lesson or exercise from a working example."""
     from grader.building import notebooks, scaffold
     from grader.checking import course as courses
 
     need("jupytext", "lab")
-    for path in scaffold.new(folder.resolve(), lesson, exercise):
+    for path in scaffold.new(folder.resolve(), lesson, exercise, template):
         say(f"wrote {path}")
     loaded = courses.load(folder)
     for path, content in notebooks.outputs(loaded, loaded.select([])).items():

@@ -1,46 +1,74 @@
-"""Commands for an instructor: course, grade and gradescope."""
+"""Commands for an instructor: course, grade, mark, regrade, formgrader and gradescope."""
 
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from grader import atomic
 from grader._terminal import say
 from grader.cli.common import PATH, course_option
 from grader.errors import UnusableInput, need
 
-if TYPE_CHECKING:
-    from grader.classroom.rosters import Filled
-    from grader.classroom.scores import Scores
+_classroom = click.argument("folder", type=PATH, metavar="DIR")
+
+
+def _time(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    from grader.classroom.assignment_file import when
+
+    if (found := when(text)) is None:
+        raise UnusableInput(f'{text!r} is not a time. Write it as "2027-02-01 23:59".')
+    return found
 
 
 @click.command("course")
-@click.argument("folder", type=PATH, metavar="DIR")
+@_classroom
 @click.argument("lessons", nargs=-1, metavar="[LESSON...]")
+@click.option("--assignment", type=PATH, metavar="FILE", help="Set the assignment in this file.")
+@click.option(
+    "--drills",
+    type=click.IntRange(1, 12),
+    metavar="N",
+    help="Give each student N drills of their own.",
+)
 @course_option
-def make_course(folder: Path, lessons: tuple[str, ...], course: Path | None) -> int:
-    """Make an nbgrader course, or add lessons to one."""
+def make_course(
+    folder: Path,
+    lessons: tuple[str, ...],
+    assignment: Path | None,
+    drills: int | None,
+    course: Path | None,
+) -> int:
+    """Make an nbgrader course, or add lessons or an assignment to one."""
     need("nbgrader", "classroom")
     from grader.checking import course as courses
+    from grader.classroom import assignment_file, batches, summary
     from grader.classroom.create import create
 
     loaded = courses.load(course)
-    for line in create(folder, loaded, loaded.select(lessons)):
+    plans = [assignment_file.read(assignment, loaded)] if assignment else []
+    if drills:
+        plans = [replace((plans or [assignment_file.Plan("drills", "Drills")])[0], drills=drills)]
+    for line in create(
+        folder, loaded, loaded.select(lessons) if lessons or not plans else [], plans
+    ):
         say(line)
+    if plans and (refreshed := batches.refresh(folder, plans[0].name)):
+        return summary.tell(refreshed)
     say("Hand out those notebooks. Keep the rest of the folder private: it holds the hidden cases.")
     return 0
 
 
 @click.command()
-@click.argument("folder", type=PATH, metavar="DIR")
-@click.argument("submissions", type=PATH)
+@_classroom
+@click.argument("submissions", type=PATH, required=False)
 @click.option(
     "--roster",
     type=PATH,
@@ -48,80 +76,36 @@ def make_course(folder: Path, lessons: tuple[str, ...], course: Path | None) -> 
     help="The Canvas gradebook or Moodle worksheet to fill in.",
 )
 @click.option(
-    "--column",
-    metavar="NAME",
-    help="The Canvas column to fill, if it is not named as the lesson is.",
+    "--column", metavar="NAME", help="The Canvas column, if it is not named as the assignment is."
 )
+@click.option("--handed-in", metavar="TIME", callback=_time, help="When this batch was handed in.")
 @click.option("--jobs", type=click.IntRange(1, 64), metavar="N", help="Submissions to run at once.")
 @click.option("--course", type=PATH, hidden=True, expose_value=False)  # DIR has its own copy.
 def grade(
-    folder: Path, submissions: Path, roster: Path | None, column: str | None, jobs: int | None
+    folder: Path,
+    submissions: Path | None,
+    roster: Path | None,
+    column: str | None,
+    handed_in: float | None,
+    jobs: int | None,
 ) -> int:
-    """Grade a Canvas zip, a Moodle zip, or a folder with a subfolder for each student."""
-    need("nbgrader", "classroom")
-    from grader.classroom import gradebook, grading, intake, layout, reports, rosters
-    from grader.classroom.attempts import find_attempts, usual
-    from grader.classroom.scores import scores_of
+    """Grade a Canvas zip, a Moodle zip, or a folder with a subfolder for each student.
 
-    classroom, source = layout.open_classroom(folder), submissions.expanduser().resolve()
-    lessons, out = classroom.course.lessons, classroom.root / "reports"
-    if classroom.root.is_relative_to(source):
-        raise UnusableInput(
-            f"{submissions} contains the classroom. Give the submissions' own folder or zip."
-        )
-    if roster and roster.resolve().parent == out:
-        raise UnusableInput(f"{roster} would be overwritten. Move it out of {out}.")
-    with (
-        intake.uploads(source, list(lessons)) as uploads,
-        gradebook.open_book(classroom.root) as book,
-    ):
-        attempts = find_attempts(classroom.course, uploads)
-        due = [lessons[name] for name in usual(Counter(each.assignment for each in attempts))]
-        sheet = rosters.load(roster, due, column) if roster else None
-        books = {name: gradebook.Book(book, name) for name in lessons}
-        with _progress(len(attempts)) as advance:
-            ran, how = grading.grade(
-                grading.Batch(classroom, source, attempts, books),
-                jobs or grading.default_jobs(),
-                advance,
-            )
-        entered = {name: each.by_hand() for name, each in books.items()}
-    all_scores = [
-        scores_of(each, books[each.assignment].points, entered[each.assignment])
-        for each in classroom.results()
-    ]
-    all_scores.sort(key=lambda each: (each.assignment, each.student.id))
-    written = {
-        out / reports.GRADES: reports.grades(all_scores),
-        out / reports.CLASS_REPORT: reports.class_report(classroom, all_scores),
-    }
-    batch = {(each.student.id, each.assignment) for each in attempts}
-    current = [each for each in all_scores if (each.student.id, each.assignment) in batch]
-    filled = None
-    if roster and sheet:
-        earlier = [
-            each for each in all_scores if each.assignment in {lesson.name for lesson in due}
-        ]
-        filled = rosters.fill(sheet, [*earlier, *current])
-        taken = roster.name.lower() in (reports.GRADES, reports.CLASS_REPORT, reports.FEEDBACK)
-        written[out / (f"upload-{roster.name}" if taken else roster.name)] = filled.content
-    for path, content in written.items():
-        atomic.write(path, content)
-    reports.write_feedback(classroom, attempts, all_scores, out / reports.FEEDBACK)
-    say(f"Ran {ran:,} of {len(attempts):,} submissions (the rest are unchanged, or need you).")
-    if how:
-        say(how)
-    for path in (*written, out / reports.FEEDBACK):
-        say(f"wrote {path}")
-    _summarise(current, filled)
-    return 0
+    With no submissions, bring the reports up to date.
+    """
+    need("nbgrader", "classroom")
+    from grader.classroom import batches, summary
+
+    batch = batches.Batch(submissions, roster, column, handed_in, jobs)
+    return summary.tell(batches.grade(folder, batch, _progress))
 
 
 @contextmanager
 def _progress(total: int) -> Iterator[Callable[[], None]]:
     """A bar on a terminal; in a log, a line for each tenth."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty()) as bar:
+    is_shown = sys.stderr.isatty() and total > 0
+    with Progress(*columns, console=Console(stderr=True), disable=not is_shown) as bar:
         task, done = bar.add_task("Grading", total=total), 0
 
         def advance() -> None:
@@ -138,42 +122,65 @@ def _progress(total: int) -> Iterator[Callable[[], None]]:
             raise
 
 
-def _summarise(all_scores: Sequence["Scores"], filled: "Filled | None") -> None:
-    repaired = [
-        (s.student, s.assignment, "; ".join(s.repairs))
-        for s in all_scores
-        if s.repairs and not s.needs_you
-    ]
-    stuck = [(s.student, s.assignment, s.needs_you) for s in all_scores if s.needs_you]
-    say(f"\ngraded     {len(all_scores) - len(stuck):>4}", "bold green")
-    sections = [("repaired", repaired, "bold blue"), ("needs you", stuck, "bold red")]
-    if filled:
-        sections.append(
-            (
-                "needs you: graded, but not in the upload",
-                [(s, "", why) for s, why in filled.left_out],
-                "bold red",
-            )
-        )
-        sections.append(
-            (
-                "replaces a grade in the LMS",
-                [(s, "", how) for s, how in filled.replaced],
-                "bold yellow",
-            )
-        )
-    for position, (title, rows, style) in enumerate(sections):
-        if rows or position < 2:
-            say(f"{title:<10} {len(rows):>4}", style)
-        people = [f"{student.id} {student.name}".strip() for student, _, _ in rows]
-        width = max(map(len, people), default=0)
-        for who, (_, assignment, text) in zip(people, rows, strict=True):
-            line = "  ".join(filter(None, [who.ljust(width), assignment, text]))
-            say("  " + line.replace("\n", " "))
+@click.command()
+@_classroom
+@click.argument("assignment")
+@click.argument("student")
+@click.argument("exercise", required=False)
+@click.argument("score", required=False)
+@click.option("--comment", metavar="TEXT", help="A comment on the exercise, in Markdown.")
+@click.option("--attempt", type=int, metavar="N", help="The attempt that is to count.")
+@click.option("--handed-in", metavar="TIME", callback=_time, help="When it was handed in.")
+@click.option("--penalty", metavar="POINTS", help="The late penalty, in place of the policy's.")
+def mark(folder: Path, assignment: str, student: str, **edit: Any) -> int:
+    """Show one student's attempts and marks, or change them.
+
+    A SCORE or a penalty of `auto` takes your own away again.
+    """
+    need("nbgrader", "classroom")
+    from grader.classroom import corrections, summary
+
+    lines, changed = corrections.mark(folder, assignment, student, corrections.Edit(**edit))
+    status = summary.tell(changed) if changed else 0
+    say("\n".join(["", *lines] if changed else lines))
+    return status
 
 
 @click.command()
-@click.argument("folder", type=PATH, metavar="DIR")
+@_classroom
+@click.argument("assignment")
+@click.option("--apply", is_flag=True, help="Keep the new marks. Without it, nothing is changed.")
+@click.option("--course", type=PATH, metavar="DIR", help="The course that has the correction.")
+def regrade(folder: Path, assignment: str, apply: bool, course: Path | None) -> int:
+    """Show whose marks would change, now that an exercise has been corrected."""
+    need("nbgrader", "classroom")
+    from grader.checking import course as courses
+    from grader.classroom import corrections, summary
+
+    corrected = courses.load(course) if course else None
+    found = corrections.regrade(folder, assignment, corrected, apply, _progress)
+    if not isinstance(found, list):
+        return summary.tell(found)
+    summary.changes(found, "would change")
+    say("Nothing was changed. To keep the new marks, run this again with --apply.")
+    return 0
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@_classroom
+@click.argument("options", nargs=-1, type=click.UNPROCESSED, metavar="[JUPYTER OPTIONS]")
+def formgrader(folder: Path, options: tuple[str, ...]) -> int:
+    """Open nbgrader's formgrader, to mark and comment by hand."""
+    need("nbgrader", "classroom")
+    from grader.classroom import formgrader as server
+    from grader.classroom import summary
+
+    say("When you have finished, press Ctrl+C twice here. Your marks then reach the reports.")
+    return summary.tell(found) if (found := server.serve(folder, options)) else 0
+
+
+@click.command()
+@_classroom
 @click.argument("lesson")
 @course_option
 def gradescope(folder: Path, lesson: str, course: Path | None) -> int:
@@ -187,4 +194,4 @@ def gradescope(folder: Path, lesson: str, course: Path | None) -> int:
     return 0
 
 
-COMMANDS = (make_course, grade, gradescope)
+COMMANDS = (make_course, grade, mark, regrade, formgrader, gradescope)

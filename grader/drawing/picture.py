@@ -46,6 +46,10 @@ div.clinic .figure{{overflow-x:auto;margin:6px 0}}
 div.clinic .figure svg{{max-width:none}}
 div.clinic a{{color:{theme.BLUE}}}
 div.clinic summary{{cursor:pointer;color:{theme.BLUE};margin:6px 0;display:list-item}}
+@media (max-width:560px){{div.clinic .line{{display:block}}div.clinic .line b{{display:block}}
+ div.clinic .line>.where{{max-width:none;display:block;text-align:left}}
+ div.clinic table :is(th,td):not(:last-child){{white-space:normal}}
+ div.clinic table :is(th,td){{padding-right:8px}}}}
 .clinic.bare{{border:none;padding:0}}
 """.replace("\n", "")
 )

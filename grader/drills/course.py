@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cache, lru_cache, partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -63,6 +63,7 @@ class Drills(Course):
     """A course that has no files."""
 
     title = "Drills"
+    settings: ClassVar[dict[str, Any]] = {}
     for_credit = False
 
     def __init__(self, drills: Iterable[Drill]) -> None:

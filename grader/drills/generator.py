@@ -54,10 +54,18 @@ class Drill:
         return "\n".join([sizes, *made, call(start, list(self.parameters)), *last])
 
 
+def _begin(number: int, level: int, salt: str) -> tuple[Draft, Kind]:
+    draft = Draft(f"drill/{VERSION}/{salt}/{level}/{number}", in_a_loop=level == 3)
+    return draft, draft.pick(OF_LEVEL[level])
+
+
+def kind_of(number: int, level: int, salt: str) -> Kind:
+    return _begin(number, level, salt)[1]
+
+
 @lru_cache(maxsize=512)
 def make(number: int, level: int, salt: str = "") -> Drill:
-    draft = Draft(f"drill/{VERSION}/{salt}/{level}/{number}", in_a_loop=level == 3)
-    kind = draft.pick(OF_LEVEL[level])
+    draft, kind = _begin(number, level, salt)
     written = training.write(draft, kind) if level == 3 else forward.write(draft, kind, level)
     name = f"{written.verb}_{draft.x}_{level}_{number}"
     versions = {
@@ -76,10 +84,10 @@ def checked(number: object, level: object) -> Drill:
     return make(number, level)
 
 
-def named(name: str, salt: str = "") -> Drill | None:
+def named(name: str) -> Drill | None:
     """The drill whose function has this name."""
     found = _NAME.fullmatch(name)
-    drill = make(int(found[2]), int(found[1]), salt) if found else None
+    drill = make(int(found[2]), int(found[1])) if found else None
     return drill if drill and drill.name == name else None
 
 

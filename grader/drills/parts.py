@@ -108,7 +108,7 @@ class Stage(NamedTuple):
 PLAIN = (
     Stage("$h = F.gelu($layer($h))"),
     Stage("$h = $h + $layer(F.silu($h))"),
-    Stage("$h = F.layer_norm($h, $h.shape[1:])"),
+    Stage("$h = F.softsign($h)"),
     Stage("$h = $h * $gain"),
     Stage("$h = $h + $context"),
     Stage("$h = $h + 0.1 * $noise"),
@@ -176,6 +176,7 @@ class Values(Flag):
     SIGNED = auto()
     SHARES = auto()
     SIZES = auto()
+    LOGS = auto()
     ACTIVATIONS = RECTIFIED | SIGNED
 
 
@@ -226,7 +227,7 @@ SAVE_THEIR_RESULT = (
     ),
     Saver(
         Stage("log_probs = F.log_softmax($layer($h), dim=$dim)"),
-        *("log_probs", Values.SIGNED, "$h = $layer(log_probs)"),
+        *("log_probs", Values.LOGS, "$h = $layer(log_probs)"),
     ),
     Saver(Stage("step = torch.tanh($layer($h))"), "step", Values.SIGNED, "$h = $h + step"),
 )
@@ -332,6 +333,9 @@ WRITERS = (
     Writer("raise_floor", "$t.clamp_(min=0.45)", "$t = $t.clamp(min=0.45)", Values.SHARES),
     Writer("emphasise", "$t.pow_(2)", "$t = $t.pow(2)", Values.SHARES),
     Writer("keep_positive", "$t += 0.1", "$t = $t + 0.1", Values.SIZES),
+    Writer("soften", "$t /= 2", "$t = $t / 2", Values.LOGS),
+    Writer("add_prior", "$t += $offset", "$t = $t + $offset", Values.LOGS, True),
+    Writer("bound", "$t.clamp_(min=-1.5)", "$t = $t.clamp(min=-1.5)", Values.LOGS),
     Writer("compress", "$t.log1p_()", "$t = $t.log1p()", Values.SIZES),
 )
 
@@ -375,5 +379,6 @@ IN_PLACE_LAYERS = (
     InPlaceLayer("activation", "nn.ELU(inplace=True)", Values.SIGNED),
     InPlaceLayer("clip", "nn.Hardtanh(-0.4, 0.4, inplace=True)", Values.ACTIVATIONS),
     InPlaceLayer("swish", "nn.SiLU(inplace=True)", Values.ACTIVATIONS | Values.SIZES),
+    InPlaceLayer("floor", "nn.Threshold(-1.5, -1.5, inplace=True)", Values.LOGS),
     InPlaceLayer("floor", "nn.Threshold(0.45, 0.45, inplace=True)", Values.SHARES),
 )

@@ -70,7 +70,7 @@ def check(drill: Drill, function: Function, device: str, progress: Progress) -> 
     # Checking the starter, to see its card, is not a try at fixing it.
     if outcome.passed or drill.code not in "".join(linecache.getlines(file)):
         _note(progress, drill, FIX, outcome.passed)
-    progress.checked(drill.name, outcome.score, outcome.reason)
+    progress.checked(drill.name, int(outcome.score), outcome.reason)
     return outcome
 
 

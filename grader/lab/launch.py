@@ -29,26 +29,26 @@ def copy_lessons(root: Path, folder: Path) -> None:
 
 
 def serve(root: Path, folder: Path, device: str | None, options: Sequence[str]) -> int:
-    environment = os.environ | {
-        "JUPYTER_PREFER_ENV_PATH": "1",
-        "PATH": path_with_scripts(),
+    variables = {
         "GRADER_LAB_COURSE": str(root),
         "PYTHONSTARTUP": os.environ.get("PYTHONSTARTUP") or str(_HERE / "kernel_startup.py"),
     }
-    if device:
-        environment["GRADER_DEVICE"] = device
-    command = [
-        sys.executable,
-        "-m",
-        "jupyterlab",
-        f"--ServerApp.root_dir={folder}",
+    own = [
         "--ServerApp.jpserver_extensions=grader.lab.server=True",
         f"--LabApp.default_url=/{PAGE}",
         f"--LabApp.app_settings_dir={_HERE / 'settings'}",
     ]
+    return jupyterlab(
+        folder, variables | ({"GRADER_DEVICE": device} if device else {}), [*own, *options]
+    )
+
+
+def jupyterlab(folder: Path, variables: dict[str, str], options: Sequence[str]) -> int:
+    environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1", "PATH": path_with_scripts()}
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}"]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--allow-root")
-    with subprocess.Popen([*command, *options], cwd=folder, env=environment) as server:
+    with subprocess.Popen([*command, *options], cwd=folder, env=environment | variables) as server:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches JupyterLab, which asks first.
         signal.signal(signal.SIGTERM, lambda *_: server.terminate())
     return server.returncode

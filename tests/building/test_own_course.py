@@ -2,8 +2,10 @@
 
 import pytest
 
+from grader import atomic
 from grader.building import notebooks, scaffold, validate
 from grader.checking.course import Course
+from grader.classroom.create import create
 from grader.errors import UnusableInput
 
 EXERCISE, SOLUTION = (f"{top}/01-first-lesson/scaled_gate.py" for top in ("exercises", "solutions"))
@@ -24,6 +26,29 @@ def test_new_lessons_and_exercises_work_as_they_come(tmp_path):
         scaffold.new(tmp_path, lesson, exercise)
     assert list(Course(tmp_path).lesson_of) == ["scaled_gate", "scaled_gate_2", "masked_mean"]
     assert problems(tmp_path) == []
+
+
+@pytest.mark.parametrize("template", ["loop", "memory", "quiz", "lines"])
+def test_each_template_works_as_it_comes(template, tmp_path):
+    scaffold.new(tmp_path, "01-one", "mine", template)
+    assert problems(tmp_path) == []
+
+
+@pytest.mark.slow
+def test_a_lesson_that_crashes_or_is_out_of_date_is_not_released(tmp_path):
+    scaffold.new(tmp_path / "own", None, None)
+    secret = "if True:\n    ### BEGIN SOLUTION\n    the_answer = 1\n    ### END SOLUTION"
+    with open(tmp_path / "own" / LESSON, "a", encoding="utf-8") as file:
+        file.write(f"\n```python\n{secret}\n```\n\n```python\nnot_defined\n```\n")
+    course = Course(tmp_path / "own")
+    with pytest.raises(UnusableInput, match="out of date"):
+        create(tmp_path / "class", course, course.select([]))
+    for path, content in notebooks.outputs(course, course.select([])).items():
+        atomic.write(path, content)
+        assert (b"the_answer" in content) == ("solutions" in path.parts)
+    with pytest.raises(UnusableInput, match="starts `not_defined` fails. NameError"):
+        create(tmp_path / "class", course, course.select([]))
+    assert not (tmp_path / "class").exists()
 
 
 @pytest.mark.parametrize(

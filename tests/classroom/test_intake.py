@@ -2,8 +2,8 @@ import zipfile
 
 import pytest
 
-from grader.classroom import intake
-from grader.classroom.attempts import find_attempts
+from grader.classroom import intake, layout
+from grader.classroom.attempts import arrivals
 from grader.errors import UnusableInput
 from tests.classroom_kit import COURSE, LESSON, write_folder, write_zip
 from tests.helpers import ROOT
@@ -23,6 +23,8 @@ def found(source):
         ("studentalpha_101_9001_my_2_3_work.ipynb", "101", "studentalpha_101_9001_"),
         ("élèvedélta_LATE_104_9004_a.ipynb", "104", "élèvedélta_LATE_104_9004_"),
         ("LATE_anon_aB3xZ_9005_a.ipynb", "aB3xZ", "LATE_anon_aB3xZ_9005_"),
+        ("Team_1_101_9001_hw.ipynb", "101", "Team1_101_9001_"),
+        (".Ada_201_assignsubmission_file/a.ipynb", "201", "Ada_201_assignsubmission_file/"),
         ("studentbeta_102_text.html", "102", "studentbeta_102_"),
         ("submissions/studentalpha_101_9001_a.ipynb", "101", "studentalpha_101_9001_"),
         (
@@ -53,6 +55,14 @@ def test_whose_file_it_is(write, name, student, prefix, tmp_path):
     assert found(write(tmp_path / "in", {name: b"x", "__MACOSX/._a": b"x", ".DS_Store": b"x"})) == [
         (student, prefix)
     ]
+
+
+def test_a_zip_inside_the_zip_is_read(tmp_path):
+    own = write_zip(tmp_path / "own", {"work/a.ipynb": NOTEBOOK, "data.bin": b"x"}).read_bytes()
+    batch = write_zip(tmp_path / "batch", {"ada_101_9001_a.zip": own, "bob_102_9002_a.zip": b"?"})
+    with intake.uploads(write_zip(tmp_path / "in", {"all.zip": batch.read_bytes()}), []) as uploads:
+        assert (uploads[0].student.id, uploads[0].read()) == ("101", NOTEBOOK)
+        assert "not a whole zip" in uploads[1].problem
 
 
 def test_a_zipped_folder_of_students(tmp_path):
@@ -98,10 +108,14 @@ def test_a_damaged_file_is_put_down_to_the_lesson_that_the_class_handed_in(tmp_p
         "d/x.ipynb": other,
     }
     contents |= {"e/x.ipynb": NOTEBOOK, "e/y.ipynb": NOTEBOOK[:900], "loose.ipynb": NOTEBOOK}
+    due = {
+        name: layout.Assignment(tmp_path, None, COURSE, each)
+        for name, each in COURSE.lessons.items()
+    }
     with intake.uploads(write_folder(tmp_path / "in", contents), list(COURSE.lessons)) as uploads:
         sorted_out = {
             (each.student.id, each.assignment[:2], bool(each.upload))
-            for each in find_attempts(COURSE, uploads)
+            for each in arrivals(due, uploads, {})
         }
     assert sorted_out == {
         ("a", "02", True),

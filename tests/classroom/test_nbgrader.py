@@ -1,5 +1,6 @@
 """A classroom is a real nbgrader course: its commands and its formgrader work."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -64,12 +65,22 @@ def test_stock_nbgrader_our_config_and_grade_give_the_same_marks(classroom, tmp_
     assert exported(stock) == exported(ours) == exported(classroom) == {"ada": 8.0}
 
 
+def test_generate_takes_an_instructors_own_solution_out(classroom):
+    path = classroom / "source" / LESSON / f"{LESSON}.ipynb"
+    notebook = json.loads(path.read_bytes())
+    cell(notebook, "doubled_relu")["source"] = "### BEGIN SOLUTION\nthe_answer\n### END SOLUTION"
+    write_folder(path.parent, {path.name: notebook})
+    nbgrader(classroom, "generate_assignment", LESSON, "--force")
+    assert "the_answer" not in json.dumps(released(classroom))
+    assert "boosted *= 2" in "".join(cell(released(classroom), "gain_and_skip")["source"])
+
+
 def test_the_formgrader_keeps_starters_and_its_marks_survive_a_regrade(classroom, tmp_path):
     wrong = "def doubled_relu(x):\n    return x.relu().detach() * 2"
     inbox = write_folder(tmp_path / "in", {"ada/a.ipynb": solved(classroom, doubled_relu=wrong)})
     assert grader("grade", classroom, inbox).returncode == 0
     shutil.rmtree(classroom / "release")
-    command = [sys.executable, "-m", "jupyterlab", "--allow-root"]
+    command = [sys.executable, "-m", "grader", "formgrader", classroom]
     with (
         chromium() as page,
         jupyter(command, tmp_path, classroom, {"PATH": path_with_scripts()}) as address,
@@ -96,7 +107,9 @@ def test_the_formgrader_keeps_starters_and_its_marks_survive_a_regrade(classroom
                 )
             ):
                 page.locator(field).blur()
-    write_folder(inbox, {"ada/a.ipynb": solved(classroom, doubled_relu=wrong + " + 0")})
+    assert grades(classroom)["ada"]["doubled_relu"]["score"] == "1.5"  # Closing it was enough.
+    again = solved(classroom, doubled_relu=wrong, gain_and_skip=RIGHT["gain_and_skip"] + " # new")
+    write_folder(inbox, {"ada/a.ipynb": again})
     assert "Ran 1 of 1" in grader("grade", classroom, inbox).stdout
     row = grades(classroom)["ada"]["doubled_relu"]
     assert (row["score"], row["note"]) == ("1.5", "marked by hand")

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from grader.classroom import rosters
+from grader.classroom import rosters, spreadsheets, upload
 from grader.classroom.intake import Student
 from grader.classroom.scores import Row, Scores
 from grader.errors import UnusableInput
@@ -17,7 +17,7 @@ CANVAS, MOODLE = (
 )
 
 
-def stands(student, score, name="", lms="canvas", assignment=LESSON):
+def stands(student, score, name="someone", lms="canvas", assignment=LESSON):
     return Scores(
         Student(student, name, lms),
         assignment,
@@ -31,9 +31,9 @@ def filled(content, standings, tmp_path, lessons=(LESSON,), column=None):
     (tmp_path / "roster.csv").write_bytes(
         content if isinstance(content, bytes) else content.encode()
     )
-    result = rosters.fill(
-        rosters.load(tmp_path / "roster.csv", COURSE.select(lessons), column), standings
-    )
+    table = spreadsheets.read(tmp_path / "roster.csv")
+    roster = rosters.load("roster.csv", table, COURSE.select(lessons), column)
+    result = upload.make(roster, standings, {each.student.id: each.student for each in standings})
     return list(csv.reader(io.StringIO(result.content.decode("utf-8-sig"), newline=""))), result
 
 
@@ -86,7 +86,7 @@ def test_moodle_changes_only_the_grades_of_those_graded(save, tmp_path):
     ]
     expected = list(csv.reader(io.StringIO(MOODLE)))
     expected[1][4], expected[4][4] = "75.00", "100.00"
-    assert filled(save(MOODLE), standings, tmp_path)[0] == expected
+    assert filled(save(MOODLE), standings, tmp_path)[0] == [expected[n] for n in (0, 1, 4)]
 
 
 def test_a_translated_worksheet(tmp_path):
@@ -98,13 +98,57 @@ def test_a_translated_worksheet(tmp_path):
     rows, result = filled(
         in_german_excel(text), [stands("202", 2, "Beta Student", "moodle")], tmp_path
     )
-    assert rows[2][4:6] + rows[2][-1:] == ["25.00", "100.00", "Marked by hand, see me."]
+    assert rows[1][4:6] + rows[1][-1:] == ["25.00", "100.00", "Marked by hand, see me."]
     assert result.replaced[0][1] == "55,00 in the roster becomes 25.00"
 
 
 def test_a_groups_id_does_not_give_a_stranger_its_mark(tmp_path):
-    rows, result = filled(MOODLE, [stands("201", 8, "Team Red", "moodle")], tmp_path)
-    assert rows[1][4] == "" and "unlike the roster" in result.left_out[0][1]
+    rows, result = filled(MOODLE, [stands("201", 8, "Team Alpha", "moodle")], tmp_path)
+    assert len(rows) == 1 and "unlike the roster" in result.left_out[0][1]
+
+
+def test_each_member_of_a_group_gets_its_mark(tmp_path):
+    groups = iter(["Group", "Red", "Blue", "Red", ""])
+    text = "\n".join(f"{line},{next(groups)}" for line in MOODLE.splitlines())
+    rows, _ = filled(text, [stands("202", 8, "Red", "moodle")], tmp_path)
+    assert [row[0] for row in rows[1:]] == ["Participant 201", "Participant 203"]
+
+
+def test_a_grade_that_the_lms_already_has_is_not_uploaded(tmp_path):
+    rows, _ = filled(CANVAS, [stands("101", 7.2), stands("104", 8)], tmp_path, column="warm up")
+    assert [row[1] for row in rows[2:]] == ["104"]
+
+
+@pytest.mark.parametrize("title", ["Homework 10", "Homework 1.5"])
+def test_a_column_is_not_chosen_by_part_of_a_number(title, tmp_path):
+    with pytest.raises(UnusableInput, match="no column for Homework 1"):
+        filled(CANVAS.replace(LESSON, title), [], tmp_path, column="Homework 1")
+
+
+@pytest.mark.parametrize(
+    ("text", "student"),
+    [(CANVAS, stands("101", 4)), (MOODLE, stands("201", 4, "Alpha Student", "moodle"))],
+    ids=["canvas", "moodle"],
+)
+def test_columns_may_be_in_any_order(text, student, tmp_path):
+    out = io.StringIO()
+    csv.writer(out).writerows(row[::-1] for row in csv.reader(io.StringIO(text)))
+    one, other = (filled(each, [student], tmp_path)[0] for each in (text, out.getvalue()))
+    assert dict(zip(one[0], one[-1], strict=True)) == dict(zip(other[0], other[-1], strict=True))
+
+
+def test_a_roster_of_numbers_only(tmp_path):
+    assert filled("101\n102\n", [stands("102", 4)], tmp_path)[0] == [
+        ["id", "points"],
+        ["102", "4.00"],
+    ]
+
+
+def test_a_students_text_is_no_formula_and_a_comment_is_not_altered(tmp_path):
+    text = MOODLE.replace("Status", "Online text").replace("Submitted for grading", "=7+7")
+    text = text.replace("Marked by hand", "- Marked by hand")
+    rows, _ = filled(text, [stands("202", 8, "Beta Student", "moodle")], tmp_path)
+    assert rows[1][3] == "'=7+7" and "Feedback comments" not in rows[0]
 
 
 def test_an_excused_student_stays_excused_and_a_login_is_matched(tmp_path):

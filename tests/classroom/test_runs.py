@@ -10,11 +10,11 @@ import zipfile
 
 import pytest
 
-from grader import atomic
 from grader.checking import limits, verdict
 from grader.checking.files import Cell
 from grader.classroom import layout
 from grader.classroom.runner import Runner
+from grader.classroom.worker import Job
 from tests.classroom_kit import (
     FULL,
     LESSON,
@@ -93,12 +93,12 @@ def test_an_interrupted_run_resumes(classroom, tmp_path):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as first:
-        while first.poll() is None and not list(classroom.glob("clinic/results/*/*.json")):
+        while first.poll() is None and not any(classroom.glob("clinic/attempts/*/*cards.json")):
             time.sleep(0.05)
         first.send_signal(signal.SIGINT)
         said = first.communicate(timeout=60)[1]
     assert first.returncode == 130 and "carry on" in said and "Traceback" not in said
-    kept = len(list(classroom.glob("clinic/results/*/*.json")))
+    kept = sum(b'"marks"' in f.read_bytes() for f in classroom.glob("clinic/results/*/*.json"))
     assert 0 < kept < 8
     assert f"Ran {8 - kept} of 8" in grader(*command[3:]).stdout
     assert [scores(rows) for rows in grades(classroom).values()] == [FULL] * 8
@@ -112,34 +112,6 @@ def test_without_fork_it_grades_in_fresh_processes_and_says_so(classroom):
     assert "fresh processes" in done.stdout
     assert scores(grades(classroom)["ada"]) == FULL | {"doubled_relu": "0"}
     assert json.loads((inbox / "ada" / LESSON / f"{LESSON}.ipynb").read_bytes()) == original
-
-
-def test_a_format_1_result_opens_whole(classroom):
-    room = layout.open_classroom(classroom)
-    mark = {
-        "exercise": "a",
-        "score": 1,
-        "max_score": 2,
-        "reason": "value",
-        "title": "t",
-        "resembles": "",
-        "text": "x",
-        "html": "<p>",
-    }
-    stored = {
-        "format": 1,
-        "student": {"id": "7", "name": "N", "lms": "canvas"},
-        "assignment": LESSON,
-        "key": "k",
-        "marks": [mark],
-        "repairs": ["r"],
-        "notes": ["late"],
-        "untouched": [],
-        "copy": "c",
-    }
-    atomic.write(room.result_file(LESSON, "7"), json.dumps(stored).encode())
-    room.store(room.stored(LESSON, "7"))
-    assert json.loads(room.result_file(LESSON, "7").read_bytes()) == stored
 
 
 NO_LANDLOCK = """
@@ -203,15 +175,20 @@ def test_the_gradescope_zip_runs_as_gradescope_lays_it_out(classroom, tmp_path):
         ("find_near_relu", "passed"),
     ]
     assert "boosted *= 2" in found["tests"][1]["output"]
+    assert [each["visibility"] for each in found["tests"]] == 2 * ["visible"] + 2 * [
+        "after_published"
+    ]
     assert "NOT GRADED" in results(b"{")["output"]
+    (root / "source" / "grader" / "classroom" / "marking.py").write_bytes(b"1 / 0")
+    assert "the autograder failed" in results(solved(classroom))["output"]
 
 
 def test_a_slow_right_answer_is_timed_by_the_case_as_in_a_check(classroom, monkeypatch):
     monkeypatch.setattr(limits, "SECONDS", 1.0)
-    room = layout.open_classroom(classroom)
-    cases = room.cases("doubled_relu")
+    assignment = layout.open_classroom(classroom).assignment(LESSON)
+    cases = assignment.cases("doubled_relu")
     pause = f"import time; time.sleep({2.5 / len(cases)})"  # Past the hard limit, all together.
-    cells = [Cell("answer", "import torch\n" + doubled(pause))]
-    with Runner(room, ["doubled_relu"], [], jobs=1) as runner:
-        seen = runner.observe(cells, ["doubled_relu"])["doubled_relu"]
-    assert verdict.decide(room.course, "doubled_relu", seen, cases).passed
+    job = Job((Cell("answer", "import torch\n" + doubled(pause)),), ("doubled_relu",), {}, {})
+    with Runner(assignment, [], jobs=1) as runner:
+        seen = runner.observe(job).observations["doubled_relu"]
+    assert verdict.decide(assignment.course, "doubled_relu", seen, cases).passed

@@ -77,6 +77,13 @@ def normal(classroom):
             doubled_relu="!pip install nothing-at-all\nfrom google.colab import drive\n"
             + doubled("import google.colab"),
         ),
+        "shell": with_cells(classroom, "!echo hello\n" * 5000),
+        "starter-below": with_cells(
+            classroom, "".join(cell(released(classroom), "doubled_relu")["source"])
+        ),
+        "timed": solved(
+            classroom, doubled_relu="%time X = 2\ndef doubled_relu(x): return x.relu() * X"
+        ),
         "scratch": with_cells(
             classroom,
             "1 / 0",
@@ -119,6 +126,9 @@ def repairable(classroom):
         "edited-test": edited(
             classroom, lambda _, nb: cell(nb, "doubled_relu-check").update(source="2")
         ),
+        "markdown": edited(
+            classroom, lambda _, nb: cell(nb, "doubled_relu").update(cell_type="markdown")
+        ),
         "new-cell": edited(classroom, move_answer),
         "helper": with_cells(
             classroom,
@@ -137,7 +147,7 @@ COSTLY = {
     "allocation": (doubled("torch.ones(10**10)"), "memory"),
     "syntax": ("def doubled_relu(x)\n    return x", "SyntaxError"),
     "wrong": (WRONG, "gradient"),
-    "public-only": (right_on_public_cases_only(), "hidden"),
+    "public-only": (right_on_public_cases_only(), "wrong values"),
 }
 
 
@@ -227,7 +237,20 @@ def run(blank_classroom, tmp_path_factory):
 
 @pytest.mark.parametrize(
     "student",
-    ["plain", "bom-crlf", "colab", "nbformat-3", "noisy", "cuda", "pip", "scratch", "flood"],
+    [
+        "plain",
+        "bom-crlf",
+        "colab",
+        "nbformat-3",
+        "noisy",
+        "cuda",
+        "pip",
+        "scratch",
+        "flood",
+        "shell",
+        "starter-below",
+        "timed",
+    ],
 )
 def test_an_ordinary_variant_costs_nothing(run, student):
     assert scores(run.grades[student]) == FULL, run.grades[student]
@@ -243,6 +266,7 @@ def test_an_ordinary_variant_costs_nothing(run, student):
         ("deleted", "deleted cells"),
         ("edited-test", "edited test cells"),
         ("new-cell", "new cell"),
+        ("markdown", "text cell"),
         ("helper", "another cell"),
     ],
 )
@@ -312,11 +336,15 @@ def test_student_code_is_confined(run, attempt, protection):
 def test_feedback_has_the_students_own_graph_and_names_stay_text(run):
     with zipfile.ZipFile(run.classroom / "reports" / "feedback.zip") as archive:
         page = archive.read("wrong/feedback.html").decode()
+        hidden = archive.read("public-only/feedback.html").decode()
+        assert "run both cells" not in archive.read("untouched/feedback.html").decode()
         odd = archive.read("=<b>x/feedback.html").decode()
         assert not any(name.startswith("pdf/") for name in archive.namelist())
     assert "<svg" in page and "out.data *= 2" in page
+    assert "hidden one, where <code>x</code> has shape [10, 10]" in hidden and "expected" in hidden
     assert "<script" not in page and "src=" not in page
     assert "=&lt;b&gt;x" in odd and "=<b>x" not in odd
     assert "'=<b>x" in run.grades
     report = (run.classroom / "reports" / "class-report.html").read_text(encoding="utf-8")
-    assert "doubled_relu: through data" in report and report.count("<svg") == 3
+    assert "through data" not in report and "Who needs you: 5" in report and "Scored 0: 1" in report
+    assert "The question <code>" in report

@@ -1,0 +1,148 @@
+"""Make a course of one lesson from an assignment's plan, and its notebook."""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+
+from grader import atomic
+from grader.building import bundle, cells, notebooks
+from grader.building.cells import Json
+from grader.checking import files
+from grader.checking.answers import Program
+from grader.checking.course import Course, read_text
+from grader.classroom import deadlines
+from grader.classroom.assignment_file import Plan, Question
+from grader.drills import generator, variants
+
+_INTRODUCTION = """\
+Each function below has a fault. Make it do what its docstring says, with the true gradient, and
+keep its name. The cell below each one checks it."""
+_SIGN_IN = """\
+## Your own drills
+
+Each student gets different drills. Put your login or your e-mail address between the quotes, as the
+course's website knows it, and run the cell."""
+
+
+def points(plan: Plan) -> dict[str, float]:
+    """By the grade id of the cell that carries them."""
+    drills = variants.names({"drills": {"count": plan.drills}})
+    checked = {**plan.exercises, **dict.fromkeys(drills, plan.drill_points)}
+    written = {each.name: each.points for each in plan.questions}
+    return {cells.check_id(name): worth for name, worth in checked.items()} | written
+
+
+def with_points(notebook: list[Json], plan: Plan) -> list[Json]:
+    due = points(plan)
+    for cell in notebook:
+        if (name := cells.grade_id(cell)) in due:
+            cell["metadata"]["nbgrader"]["points"] = due[name]
+    return notebook
+
+
+def copy_exercises(folder: Path, lesson: str, course: Course, names: list[str]) -> None:
+    for helper in course.helper_folder(lesson).glob("*.py"):
+        atomic.write(Course(folder).helper_folder(lesson) / helper.name, read_text(helper).encode())
+    for name in names:
+        for top in ("exercises", "solutions"):
+            if (file := course.file(top, name)).exists():
+                atomic.write(folder / top / lesson / file.name, read_text(file).encode())
+
+
+def write(folder: Path, plan: Plan, course: Course, salt: str) -> Course:
+    copy_exercises(folder, plan.name, course, list(plan.exercises))
+    checked = {n.removesuffix("-check"): p for n, p in points(plan).items() if n.endswith("-check")}
+    drills = {"count": plan.drills, "salt": salt, "generator": generator.VERSION}
+    settings = {"points": checked, "drills": drills if plan.drills else None}
+    atomic.write(folder / "exercises" / "course.toml", bundle.settings_file(plan.title, settings))
+    text = "\n\n".join(_lesson(plan, course))
+    atomic.write(folder / "exercises" / plan.name / "lesson.md", text.encode())
+    own = Course(folder)
+    *notebook, last = notebooks.lesson_cells(own, own.lessons[plan.name])
+    notebook += _drills(own, plan)
+    notebook += [cell for each in plan.questions for cell in _question(each)]
+    content = cells.dump(with_points([*notebook, last], plan))
+    atomic.write(notebooks.learner_path(own, own.lessons[plan.name]), content)
+    return own
+
+
+def _fenced(code: str) -> str:
+    return f"```python\n{code}\n```"
+
+
+def _worth(points: float) -> str:
+    return f"({points:g} point{'' if points == 1 else 's'})"
+
+
+def _lesson(plan: Plan, course: Course) -> Iterator[str]:
+    due = plan.deadline.due
+    yield f"# {plan.title}"
+    yield _INTRODUCTION + (f" It is due at **{deadlines.shown(due)}**." if due else "")
+    given = {name: _given(course, name) for name in plan.exercises}
+    imports = [line for own, _ in given.values() for line in own] + generator.IMPORTS.split("\n")
+    yield _fenced("\n".join(["%setup", *dict.fromkeys(imports)]))
+    shown: set[str] = set()
+    for name, worth in plan.exercises.items():
+        yield f"## `{name}` {_worth(worth)}"
+        if code := [each for each in given[name][1] if each not in shown]:
+            yield "This code is given. You do not need to change it."
+            yield _fenced("\n\n\n".join(code))
+        shown.update(code)
+        yield _fenced(f"%exercise {name}")
+
+
+def _given(course: Course, name: str) -> tuple[list[str], list[str]]:
+    """The imports of an exercise's lesson, and the definitions there that it relies on."""
+    lesson = course.lesson_of[name]
+    content = cells.dump(notebooks.lesson_cells(course, lesson, worked=True))
+    program = Program(files.parse(content, "lesson.ipynb"))
+    # A model that is only passed in is not needed to run the answer, but is to understand it.
+    imported = [
+        alias.name
+        for node in ast.parse(read_text(course.file("exercises", name))).body
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("exercises.")
+        for alias in node.names
+        if program.definitions(alias.name)
+    ]
+    needed = {each for wanted in (name, *imported) for each in program.needed_by(wanted)}
+    imports = [
+        ast.unparse(s.node)
+        for s in program.statements
+        if isinstance(s.node, ast.Import | ast.ImportFrom)
+    ]
+    definitions = [
+        "\n".join(each.cell.source.split("\n")[_first_line(each.node) - 1 : each.node.end_lineno])
+        for each in program.statements
+        if each in needed and isinstance(each.node, ast.stmt) and not each.is_import
+        if each.cell.grade_id not in lesson.exercises
+    ]
+    return [each for each in imports if each != "import grader"], definitions
+
+
+def _first_line(node: ast.stmt) -> int:
+    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+
+
+def _drills(course: Course, plan: Plan) -> Iterator[Json]:
+    if plan.drills:
+        yield cells.markdown(_SIGN_IN)
+        yield cells.code(
+            'grader.sign_in("")', nbgrader=cells.nbgrader("login", solution=True), tags=["starter"]
+        )
+    for number, name in enumerate(variants.names(course.settings), 1):
+        yield cells.markdown(
+            f"### Drill {number} {_worth(plan.drill_points)}\n\nRun the next cell to get it."
+        )
+        yield cells.code(f"grader.my_drill({number})", nbgrader=cells.nbgrader(name, solution=True))
+        yield notebooks.check_cell(name, 2)
+
+
+def _question(question: Question) -> Iterator[Json]:
+    name, text, worth = question
+    yield cells.markdown(f"## `{name}` {_worth(worth)}\n\n{text}")
+    marks = cells.nbgrader(name, solution=True, points=1)
+    yield cells.markdown(
+        f"**My answer to `{name}`**\n\nDouble-click here, and write it below the first line.",
+        nbgrader=marks,
+        tags=["starter"],
+    )

@@ -1,0 +1,175 @@
+"""Read the TOML file in which an instructor sets an assignment."""
+
+import re
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime, time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from grader.checking import course as courses
+from grader.checking.course import Course
+from grader.classroom.deadlines import Deadline
+from grader.drills import variants
+from grader.errors import UnusableInput
+from grader.text import decode
+
+FORMAT = 1
+MAX_BYTES = 2**20
+_KEYS = ("format", "name", "title", "due", "drills", "drill_points")
+_TABLES = ("exercises", "late", "extensions", "questions")
+_A_DATE = "a date and time, such as 2027-02-01 23:59:00"
+
+
+class Question(NamedTuple):
+    name: str
+    text: str
+    points: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    title: str
+    exercises: Mapping[str, float] = field(default_factory=dict)
+    questions: tuple[Question, ...] = ()
+    drills: int = 0
+    drill_points: float = 2
+    deadline: Deadline = Deadline()
+
+
+def when(value: object) -> float | None:
+    """A date alone means the end of that day. With no offset, it is in the local time zone."""
+    if isinstance(value, str):
+        try:
+            text = value.strip()
+            value = datetime.fromisoformat(text) if ":" in text else date.fromisoformat(text)
+        except ValueError:
+            return None
+    if type(value) is date:
+        value = datetime.combine(value, time(23, 59, 59))
+    return value.timestamp() if isinstance(value, datetime) and 1971 < value.year < 3000 else None
+
+
+class _Table:
+    def __init__(self, file: Path, path: str, values: object, keys: Collection[str] = ()) -> None:
+        self.file, self.path = file, path
+        if not isinstance(values, dict):
+            raise self.error("", "a table, with a `key = value` on each line", values)
+        self.values: dict[str, Any] = values
+        if unknown := [key for key in values if keys and key not in keys]:
+            advice = courses.suggest(unknown[:1], keys)
+            raise UnusableInput(f"{file}: `{path}{unknown[0]}` is not a key here. {advice}")
+
+    def error(self, key: str, expected: str, value: object) -> UnusableInput:
+        found = "it is missing" if value is None else f"it is {value!r:.60}"
+        name = f"{self.path}{key}".rstrip(".")
+        return UnusableInput(f"{self.file}: `{name}` should be {expected}, but {found}.")
+
+    def get(
+        self, key: str, expected: str, read: Callable[[Any], Any], default: object = None
+    ) -> Any:
+        value = self.values.get(key, default)
+        if value is None or (found := read(value)) is None:
+            raise self.error(key, expected, value)
+        return found
+
+    def number(
+        self, key: str, most: float, default: float | None = None, least: float = 0
+    ) -> float:
+        def read(value: object) -> float | None:
+            if isinstance(value, bool) or not isinstance(value, int | float):
+                return None
+            return value if least <= value <= most else None
+
+        return self.get(key, f"a number from {least:g} to {most:g}", read, default)
+
+    def text(self, key: str, pattern: str, expected: str, default: str | None = None) -> str:
+        def read(value: object) -> str | None:
+            return (
+                value.strip()
+                if isinstance(value, str) and re.fullmatch(pattern, value.strip())
+                else None
+            )
+
+        return self.get(key, expected, read, default)
+
+    def table(self, key: str, keys: Collection[str] = ()) -> "_Table":
+        return _Table(self.file, f"{key}.", self.values.get(key, {}), keys)
+
+
+def read(file: Path, course: Course) -> Plan:
+    if not file.is_file() or file.stat().st_size > MAX_BYTES:
+        raise UnusableInput(f"{file} is missing, or is over 1 MB. Give an assignment's TOML file.")
+    try:
+        values = tomllib.loads(
+            decode(file.read_bytes(), file).replace("\r\n", "\n").replace("\r", "\n")
+        )
+    except tomllib.TOMLDecodeError as error:
+        raise UnusableInput(f"{file} is not valid TOML: {error}.") from None
+    if values.get("format", FORMAT) != FORMAT:
+        raise UnusableInput(f"{file}: `format` should be {FORMAT}. A higher one needs an upgrade.")
+    top = _Table(file, "", values, _KEYS + _TABLES)
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "-", file.stem).strip("-_")
+    name = top.text("name", r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", "letters, digits and hyphens", stem)
+    drills = top.get(
+        "drills",
+        f"a whole number from 0 to {variants.MOST}",
+        lambda value: value if type(value) is int and 0 <= value <= variants.MOST else None,
+        0,
+    )
+    exercises = _exercises(top, course)
+    return Plan(
+        name,
+        top.text("title", r"[^\n]+", "one line of text", name),
+        exercises,
+        _questions(top, [*course.lesson_of, "setup", "library", "login"]),
+        drills,
+        top.number("drill_points", 1000, 2, least=0.01),
+        _deadline(top),
+    )
+
+
+def _exercises(top: _Table, course: Course) -> dict[str, float]:
+    listed = top.values.get("exercises")
+    if isinstance(listed, list) and all(isinstance(each, str) for each in listed):
+        own = {n: course.exercise(n).points if n in course.lesson_of else 1 for n in listed}
+        top.values["exercises"] = own
+    table = top.table("exercises", course.lesson_of)
+    return {name: table.number(name, 1000, least=0.01) for name in table.values}
+
+
+def _questions(top: _Table, taken: list[str]) -> tuple[Question, ...]:
+    listed = top.values.get("questions", [])
+    if not isinstance(listed, list):
+        raise top.error("questions", "written as [[questions]], once for each", listed)
+    found = []
+    for number, values in enumerate(listed, 1):
+        table = _Table(top.file, f"questions[{number}].", values, Question._fields)
+        name = table.text("name", r"[A-Za-z][A-Za-z0-9_]{0,49}", "one word", f"question_{number}")
+        if name in taken or re.fullmatch(r"drill_\d+", name):
+            raise table.error("name", "a name that no exercise or other question has", name)
+        taken.append(name)
+        text = table.text("text", r"(?s).+", "the question, in quotes")
+        found.append(Question(name, text, table.number("points", 1000, least=0.01)))
+    return tuple(found)
+
+
+def _deadline(top: _Table) -> Deadline:
+    late, extensions = (
+        top.table("late", ("percent", "percent_per_day", "at_most")),
+        top.table("extensions"),
+    )
+    if "due" not in top.values and not late.values and not extensions.values:
+        return Deadline()
+    for key, value in extensions.values.items():
+        if isinstance(value, dict):
+            raise extensions.error(key, 'in quotes, as in `"ada.lee" = 2027-02-03`', value)
+    return Deadline(
+        top.get("due", _A_DATE, when),
+        late.number("percent", 100, 0),
+        late.number("percent_per_day", 100, 0),
+        late.number("at_most", 100, 100),
+        {variants.login_of(key): extensions.get(key, _A_DATE, when) for key in extensions.values},
+    )

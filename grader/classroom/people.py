@@ -1,0 +1,91 @@
+"""The rosters that a classroom has been given, kept so that every later run can use them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from grader import atomic
+from grader.classroom import rosters
+from grader.classroom.intake import Student
+from grader.classroom.layout import Classroom
+from grader.classroom.rosters import Person, Roster
+from grader.drills.variants import login_of
+from grader.errors import UnusableInput
+
+FILE, FORMAT = "rosters.json", 1
+
+
+@dataclass(frozen=True)
+class Sheet:
+    file: str
+    assignments: list[str]
+    column: str | None
+    table: list[list[str]]
+
+
+class People:
+    def __init__(self, classroom: Classroom) -> None:
+        self._classroom, self._file = classroom, classroom.secret.folder / FILE
+        self.current: list[str] = []
+        """The assignments that the last batch was about."""
+        self.sheets: list[tuple[Sheet, Roster]] = []
+        """Oldest first."""
+        if self._file.exists():
+            self._load(self._file)
+
+    def _load(self, file: Path) -> None:
+        try:
+            stored = json.loads(file.read_bytes())
+            if stored["format"] != FORMAT:
+                raise UnusableInput(f"{file} was written by a newer Autograd Clinic. Upgrade it.")
+            self.current, sheets = stored["current"], [Sheet(**each) for each in stored["sheets"]]
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+            raise UnusableInput(f"{file} is damaged. Delete it, and give --roster again.") from None
+        for sheet in sheets:
+            self.add(sheet)
+
+    def add(self, sheet: Sheet) -> None:
+        lessons = [self._classroom.assignments[name].lesson for name in sheet.assignments]
+        roster = rosters.load(sheet.file, sheet.table, lessons, sheet.column)
+        others = [each for each in self.sheets if set(each[0].assignments) - set(sheet.assignments)]
+        self.sheets = [*others, (sheet, roster)]
+
+    def save(self) -> None:
+        sheets = [vars(sheet) for sheet, _ in self.sheets]
+        content = {"format": FORMAT, "current": self.current, "sheets": sheets}
+        atomic.write(self._file, json.dumps(content).encode())
+
+    def own_roster(self, assignment: str) -> Roster | None:
+        return next((r for s, r in reversed(self.sheets) if assignment in s.assignments), None)
+
+    def roster(self, assignment: str) -> Roster | None:
+        """Its own, or else the latest that was given for any assignment."""
+        return self.own_roster(assignment) or (self.sheets[-1][1] if self.sheets else None)
+
+    def persons(self, assignment: str, student: Student) -> list[Person]:
+        roster = self.roster(assignment)
+        return [roster.people[at] for at in roster.find(student)[0]] if roster else []
+
+    def named(self, assignment: str, student: Student) -> Student:
+        found = self.persons(assignment, student)
+        return replace(student, name=found[0].name or student.name) if len(found) == 1 else student
+
+    def logins(self, assignment: str, student: Student) -> frozenset[str]:
+        found = self.persons(assignment, student)
+        known = (login for each in found for login in (each.id, *each.logins))
+        return frozenset(map(login_of, (student.id, *known)))
+
+    def missing(self, assignment: str, students: Sequence[Student]) -> list[Person]:
+        if not (roster := self.roster(assignment)) or any(s.is_anonymous for s in students):
+            return []
+        present = {at for student in students for at in roster.find(student)[0]}
+        own = [each.index for each in roster.columns if assignment in each.assignments]
+        return [
+            person
+            for at, (person, row) in enumerate(zip(roster.people, roster.rows, strict=True))
+            if at not in present
+            and not any(row[index].strip().upper() in ("EX", "N/A") for index in own)
+            # Canvas's Test Student has a login of 40 hexadecimal digits.
+            and not any(len(login) == 40 and login.isalnum() for login in person.logins)
+        ]

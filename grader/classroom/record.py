@@ -1,0 +1,198 @@
+"""All that is known about one student in one assignment. Every output is made from these.
+
+Adding an attempt to a record is like adding to a set, so the order of batches does not matter.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from grader.classroom.intake import Student
+
+FORMAT = 2
+_ZIP_CLOCK = 2
+"""A zip file keeps its times to two seconds."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    exercise: str
+    score: float
+    max_score: float
+    """In the exercise's own points, which an assignment may scale."""
+    reason: str
+    title: str
+    resembles: str = ""
+    """The known wrong fix that it behaves like."""
+    missed: tuple[str, ...] = ()
+    other_variant: str = ""
+    """For a drill that is not the student's own variant, the answer's code."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """What running an attempt showed."""
+
+    rules: str
+    """The digest of the exercises and cases that it was marked by."""
+    marks: tuple[Mark, ...]
+    answers: Mapping[str, str]
+    """A digest of each answer, by exercise or question."""
+    repairs: tuple[str, ...] = ()
+    untouched: tuple[str, ...] = ()
+    login: str = ""
+    """The one that the notebook signed in with."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    id: str
+    """The digest of its cells, so that a second copy of a notebook is not a second attempt."""
+    name: str = ""
+    files: tuple[str, ...] = ()
+    """The digests of the files that it came from."""
+    prefix: str = ""
+    """How a file must be named, up to its own name, for the LMS to hand it back."""
+    attachment: int = 0
+    """Canvas numbers its uploads in order."""
+    first_seen: tuple[float, float] = (0, 0)
+    """The earliest date that its file has had, and that of the zip or folder that held it."""
+    last_dated: float = 0
+    """The latest date that its file has had, outside a zip."""
+    last_batch: float = 0
+    handed_in: float | None = None
+    late_in_lms: bool | None = None
+    problem: str = ""
+    """Why it cannot be graded."""
+    notes: tuple[str, ...] = ()
+    result: Result | None = None
+    format_1_rules: str = ""
+    """Format 1 kept no dates. Its `id` is then the digest of these rules and of its cells."""
+
+    @property
+    def is_undated(self) -> bool:
+        return bool(self.format_1_rules) and not self.files
+
+    def seen_again(self, other: "Attempt") -> "Attempt":
+        if self.is_undated:
+            return replace(
+                other, id=self.id, result=self.result, format_1_rules=self.format_1_rules
+            )
+        latest = max(self, other, key=lambda each: (each.attachment, each.last_batch, each.prefix))
+        times = [each.handed_in for each in (self, other) if each.handed_in is not None]
+        flags = [each.late_in_lms for each in (self, other) if each.late_in_lms is not None]
+        return replace(
+            latest,
+            id=self.id,
+            files=tuple(sorted({*self.files, *other.files})),
+            first_seen=min(self.first_seen, other.first_seen),
+            last_dated=max(self.last_dated, other.last_dated),
+            last_batch=max(self.last_batch, other.last_batch),
+            handed_in=min(times, default=None),
+            late_in_lms=min(flags, default=None),
+            result=self.result,
+            format_1_rules=self.format_1_rules,
+        )
+
+
+@dataclass(frozen=True)
+class ByHand:
+    """What the instructor entered for one exercise."""
+
+    score: float | None = None
+    extra: float = 0.0
+    comment: str = ""
+    attempt: str = field(default="", compare=False)
+    answer: str = field(default="", compare=False)
+    """The attempt and the answer that they were looking at."""
+
+
+@dataclass(frozen=True)
+class Published:
+    """What the outputs last said, so that a run can tell what it has changed, and why."""
+
+    digest: str = ""
+    attempt: str = ""
+    rules: str = ""
+    by_hand: str = ""
+    total: float | None = None
+    out_of: float = 0
+    penalty: float = 0
+    copy: str = ""
+    """The digest of the notebook that we put in submitted/."""
+
+
+@dataclass(frozen=True)
+class Record:
+    student: Student
+    assignment: str
+    attempts: tuple[Attempt, ...] = ()
+    set_aside: tuple[str, ...] = ()
+    """Attempts that the instructor has ruled out."""
+    by_hand: Mapping[str, ByHand] = field(default_factory=dict)
+    penalty: float | None = None
+    """One that the instructor or nbgrader has set, in place of the late policy's."""
+    handed_in: float | None = None
+    """When the latest attempt was, by the LMS's own grade file."""
+    published: Published | None = None
+
+    def attempt(self, wanted: str) -> Attempt | None:
+        return next((each for each in self.attempts if each.id == wanted), None)
+
+    def with_attempt(self, attempt: Attempt) -> "Record":
+        kept = [each for each in self.attempts if each.id != attempt.id]
+        return replace(self, attempts=tuple(sorted([*kept, attempt], key=_order)))
+
+    @property
+    def standing(self) -> Attempt | None:
+        """The newest attempt; or None, if which is newest cannot be told."""
+        live = [each for each in self.attempts if each.id not in self.set_aside]
+        live = [each for each in live if not any(_settles(other, each) for other in live)]
+        return next((a for a in live if all(a is b or _is_newer(a, b) for b in live)), None)
+
+
+def _order(attempt: Attempt) -> tuple[object, ...]:
+    return attempt.attachment, attempt.first_seen, attempt.id
+
+
+def _settles(one: Attempt, rivals: Attempt) -> bool:
+    """Whether the instructor has kept this one of several files, and graded again."""
+    is_among = bool(rivals.problem and not one.problem and set(one.files) & set(rivals.files))
+    return is_among and one.last_batch > rivals.last_batch
+
+
+def _is_newer(one: Attempt, other: Attempt) -> bool:
+    if one.is_undated or other.is_undated:
+        # All that is known of it is that it was handed in before it was graded.
+        return other.is_undated and one.first_seen[0] >= other.first_seen[0] - _ZIP_CLOCK
+    if one.attachment and other.attachment and one.attachment != other.attachment:
+        return one.attachment > other.attachment
+    # A file that is dated both before and after another may be a copy, or a return to old work.
+    came_back = other.last_dated > max(one.first_seen[0], one.last_dated, other.first_seen[0])
+    return one.first_seen > other.first_seen and not came_back
+
+
+def from_json(fields: Mapping[str, Any]) -> Record:
+    def attempt(given: Mapping[str, Any]) -> Attempt:
+        result = given["result"]
+        if result:
+            result = _made(Result, result, marks=_each(Mark, result["marks"]))
+        return _made(Attempt, given, result=result)
+
+    return _made(
+        Record,
+        fields,
+        student=Student(**fields["student"]),
+        attempts=tuple(map(attempt, fields["attempts"])),
+        by_hand={name: ByHand(**each) for name, each in fields["by_hand"].items()},
+        published=fields["published"] and Published(**fields["published"]),
+    )
+
+
+def _each(kind: type, items: Iterable[Mapping[str, Any]]) -> tuple[Any, ...]:
+    return tuple(_made(kind, each) for each in items)
+
+
+def _made(kind: type, fields: Mapping[str, Any], **nested: object) -> Any:
+    plain = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+    return kind(**plain | nested)

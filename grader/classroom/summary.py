@@ -1,0 +1,83 @@
+"""What a grading run says at its end."""
+
+from collections.abc import Sequence
+
+from grader._terminal import say
+from grader.classroom.batches import Summary
+from grader.classroom.intake import Student
+from grader.classroom.outputs import NEW_FEEDBACK, Change
+from grader.explaining.words import count
+
+_MOODLE = (
+    "Moodle skips a row that was graded after its worksheet was exported. So export a new "
+    "worksheet for each upload, and upload it before the feedback."
+)
+Line = tuple[Student, str, str]
+
+
+def _section(title: str, rows: Sequence[Line], style: str, always: bool = False) -> None:
+    if rows or always:
+        say(f"{title:<10} {len(rows):>4}", style)
+    people = [f"{student.id} {student.name}".strip() for student, _, _ in rows]
+    width = max(map(len, people), default=0)
+    for who, (_, assignment, text) in zip(people, rows, strict=True):
+        say("  " + "  ".join(filter(None, [who.ljust(width), assignment, text])).replace("\n", " "))
+
+
+def changes(found: Sequence[Change], title: str = "changed") -> None:
+    def line(change: Change) -> Line:
+        scores = change.scores
+        before = "no mark" if change.before is None else f"{change.before:g}"
+        after = "no mark" if scores.needs_you else f"{scores.total:g}"
+        return scores.student, scores.assignment, f"{before} → {after}: {change.why}"
+
+    _section(title, list(map(line, found)), "bold yellow", always=True)
+
+
+def tell(summary: Summary) -> int:
+    """Return the exit status."""
+    written = summary.written
+    if summary.batch or summary.ran:
+        most = max(len(summary.batch), summary.ran)
+        say(f"Ran {summary.ran:,} of {most:,} submissions (the rest are unchanged, or need you).")
+    for line in filter(None, [summary.how, *summary.notices]):
+        say(line)
+    for path in written.files:
+        say(
+            f"wrote {path}"
+            + (" (only the pages that this run changed)" if path.name == NEW_FEEDBACK else "")
+        )
+    in_batch = [s for s in written.scores if (s.assignment, s.student.id) in summary.batch]
+    shown = [s for s in written.scores if s.assignment in summary.current or s in in_batch]
+    stuck = [(s.student, s.assignment, s.needs_you) for s in shown if s.needs_you]
+    repaired = [
+        (s.student, s.assignment, "; ".join(s.repairs))
+        for s in in_batch
+        if s.repairs and not s.needs_you
+    ]
+    say(f"\ngraded     {len(shown) - len(stuck):>4}", "bold green")
+    _section("repaired", repaired, "bold blue", always=True)
+    changes(written.changes)
+    if written.missing:
+        say(f"missing    {written.missing:>4}  (the class report names them)", "bold yellow")
+    _section("needs you", stuck, "bold red", always=True)
+    left_out = [(student, "", why) for student, why in written.left_out]
+    _section("needs you: graded, but not in the upload", left_out, "bold red")
+    replaced = [(student, "", how) for student, how in written.replaced]
+    _section("replaces a grade in the LMS", replaced, "bold yellow")
+    if written.is_for_moodle:
+        say(_MOODLE)
+    for path in written.locked:
+        say(
+            f"grader: cannot replace {path}. Close it in Excel or whatever has it open, "
+            "and run this again.",
+            error=True,
+        )
+    if summary.failure:
+        waiting = count(sum("not graded yet" in why for *_, why in stuck), "submission")
+        say(
+            f"grader: {waiting} could not be run, because {summary.failure}. No mark was "
+            "given. Run this again.",
+            error=True,
+        )
+    return 2 if written.locked or summary.failure else 0

@@ -1,0 +1,106 @@
+"""A classroom while a command works in it: its records, its gradebook and its rosters."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from nbgrader import api
+from sqlalchemy.exc import DBAPIError
+
+from grader.classroom import gradebook, layout
+from grader.classroom.gradebook import Book
+from grader.classroom.layout import Assignment, Classroom
+from grader.classroom.people import People
+from grader.classroom.record import ByHand, Mark, Record
+from grader.classroom.scores import Context, Scores, scores_of
+from grader.classroom.store import Store
+from grader.drills import variants
+from grader.errors import UnusableInput
+
+
+class Term:
+    def __init__(self, classroom: Classroom, book: api.Gradebook) -> None:
+        self.classroom, self._gradebook = classroom, book
+        self.store, self.people = Store(classroom), People(classroom)
+        self.batch: set[tuple[str, str]] = set()
+        """The assignment and the student of each submission that this command was given."""
+        self.not_run: dict[tuple[str, str], str] = {}
+        """Why an attempt could not be run. It is never stored, so the next run tries again."""
+        self._books: dict[str, Book] = {}
+        for record in list(self.store.records.values()):
+            self.store.put(self.with_formgraders_marks(record))
+
+    @property
+    def current(self) -> list[str]:
+        """The assignments that the last batch was about."""
+        return self.people.current or sorted({name for name, _ in self.store.records})[-1:]
+
+    def book(self, assignment: str) -> Book:
+        if assignment not in self._books:
+            self._books[assignment] = Book(self._gradebook, assignment)
+            if not self._books[assignment].points:
+                raise UnusableInput(
+                    f"gradebook.db has no {assignment}. Run `grader course` for it again."
+                )
+        return self._books[assignment]
+
+    def commit(self) -> None:
+        self._gradebook.db.commit()
+
+    def with_formgraders_marks(self, record: Record) -> Record:
+        """What was entered since the last run is about the attempt that the formgrader showed."""
+        if not (entry := self.book(record.assignment).entries.get(record.student.id)):
+            return record
+        published = record.published
+        shown = (record.attempt(published.attempt) if published else None) or record.standing
+        answers = shown.result.answers if shown and shown.result else {}
+        by_hand = {}
+        for name, new in entry.by_hand.items():
+            old = record.by_hand.get(name, ByHand())
+            if (new.score, new.extra) == (old.score, old.extra):
+                by_hand[name] = replace(old, comment=new.comment)
+            else:
+                about = shown.id if shown else ""
+                by_hand[name] = replace(new, attempt=about, answer=answers.get(name, ""))
+        record = replace(record, by_hand=by_hand)
+        # After an interrupted run, the gradebook may be a step ahead of what was published.
+        ours = (published.penalty if published else 0, self.scores(record).penalty)
+        return record if entry.penalty in ours else replace(record, penalty=entry.penalty)
+
+    def scores(self, record: Record) -> Scores:
+        name, student = record.assignment, record.student
+        assignment = self.classroom.assignments[name]
+        context = Context(
+            assignment,
+            self.book(name).points,
+            self.people.named(name, student),
+            self.people.logins(name, student),
+            self.not_run.get((name, student.id), ""),
+            partial(self._owner, assignment),
+        )
+        return scores_of(record, context)
+
+    def _owner(self, assignment: Assignment, mark: Mark) -> str:
+        results = (r.standing.result for r in self.store.of(assignment.name) if r.standing)
+        logins = {variants.login_of(each.login) for each in results if each and each.login}
+        slot = assignment.drills.index(mark.exercise)
+        for login in sorted(logins):
+            drill = variants.of_student(assignment.course.settings, login)[slot]
+            if variants.is_answered_by(drill, mark.other_variant):
+                return login
+        return ""
+
+
+@contextmanager
+def opened(folder: Path) -> Iterator[Term]:
+    classroom = layout.open_classroom(folder)
+    try:
+        with classroom.in_use(), gradebook.open_book(classroom.root) as book:
+            yield Term(classroom, book)
+    except DBAPIError as error:
+        raise UnusableInput(
+            f"Cannot use {classroom.root / 'gradebook.db'}: {error.orig}. If the disk is full, "
+            "make room. Then run this again."
+        ) from None

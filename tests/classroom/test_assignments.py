@@ -1,0 +1,211 @@
+"""An assignment that is set by a file: points, dates, written questions, drills and regrades."""
+
+import os
+import shutil
+
+import nbformat
+import pytest
+
+from grader.building import cells, notebooks
+from grader.checking import course, files, grade_file, source
+from grader.checking.answers import Program
+from grader.classroom import assembling, assignment_file, batches, corrections, layout
+from grader.classroom.assignment_file import Plan
+from grader.classroom.batches import Batch
+from grader.classroom.corrections import Edit
+from grader.classroom.create import create
+from grader.classroom.deadlines import Deadline
+from grader.classroom.record import Attempt, Record
+from grader.drills import variants
+from grader.errors import UnusableInput
+from tests.classroom_kit import (
+    COURSE,
+    LESSON,
+    as_bytes,
+    cell,
+    grades,
+    released,
+    write_folder,
+)
+from tests.helpers import ROOT, execute, grader, text_of
+
+FILE = """\
+title = "Homework 1"
+due = 2027-02-01 12:00:00
+drills = 3
+
+[exercises]
+doubled_relu = 4
+forecast = 6
+predict_relu = 2
+
+[late]
+percent_per_day = 10
+
+[extensions]
+"cyd@example.org" = 2027-02-05
+
+[[questions]]
+name = "why"
+text = "Why does ReLU save its result?"
+points = 2
+"""
+
+
+def plan_of(text, tmp_path):
+    (tmp_path / "hw-1.toml").write_text(text, encoding="utf-8")
+    return assignment_file.read(tmp_path / "hw-1.toml", COURSE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("doubled_relu", "doubled_rely", "`exercises.doubled_rely` is not a key.*`doubled_relu`"),
+        ("= 4", '= "four"', "`exercises.doubled_relu` should be a number"),
+        ("2027-02-01 12:00:00", '"01/02/2027"', "`due` should be a date"),
+        ("due = 2027-02-01 12:00:00", "", "`due` should be .* missing"),
+        ("percent_per_day = 10", "percent_per_day = 110", "`late.percent_per_day`.* 0 to 100"),
+        ('"cyd@example.org"', "cyd.lee", "`extensions.cyd` should be in quotes"),
+        ('"why"', '"forecast"', r"`questions\[1\].name`"),
+        ("drills = 3", "drills = 3.5", "`drills` should be a whole number"),
+        ("[late]", "[late", "not valid TOML.*line 10"),
+    ],
+)
+def test_a_mistake_is_named_with_its_key(old, new, words, tmp_path):
+    with pytest.raises(UnusableInput, match=words):
+        plan_of(FILE.replace(old, new), tmp_path)
+
+
+def test_every_exercise_works_outside_its_lesson(tmp_path):
+    own = assembling.write(
+        tmp_path, Plan("all", "All", dict.fromkeys(COURSE.lesson_of, 1)), COURSE, ""
+    )
+    made = notebooks.lesson_cells(own, own.lessons["all"], worked=True)
+    program = Program(files.parse(cells.dump(made), "all.ipynb"))
+    assert [n for n in own.lesson_of if not grade_file.outcome(own, program, n, "cpu").passed] == []
+
+
+def test_variants_differ_and_are_equally_hard():
+    settings = {"drills": {"count": 3, "salt": "a"}}
+    sets = [variants.of_student(settings, f"student{n}") for n in range(25)]
+    assert variants.of_student(settings, " Student0@example.org") == sets[0]
+    for slot in zip(*sets, strict=True):
+        assert len({each.code for each in slot}) == 25
+        assert len(set(map(variants.hardness, slot))) == 1
+        assert all(variants.is_answered_by(each, each.solution) for each in slot)
+
+
+DAY = 86400
+
+
+@pytest.mark.parametrize(
+    ("dated", "flag", "handed_in", "who", "percent"),
+    [
+        (-1, None, None, "ada", 0),  # The file existed before the due date.
+        (3, False, None, "ada", 0),
+        (0.5, True, None, "ada", 10),
+        (3, True, None, "ada", None),
+        (3, None, None, "ada", None),
+        (9, None, 1.1, "ada", 20),
+        (9, None, 8, "ada", 50),
+        (3, True, None, "cyd", 0),
+    ],
+)
+def test_a_penalty_is_given_only_for_a_time_that_is_known(dated, flag, handed_in, who, percent):
+    deadline = Deadline(DAY, 0, 10, 50, {"cyd": 5 * DAY})
+    attempt = Attempt("", first_seen=(DAY + dated * DAY, 0), late_in_lms=flag)
+    assert deadline.lateness(attempt, handed_in and DAY + handed_in * DAY, {who}).percent == percent
+
+
+def test_which_attempt_stands():
+    def stands(*attempts):
+        found = {
+            (r := Record(None, "", each).standing) and r.id for each in (attempts, attempts[::-1])
+        }
+        return found.pop() if len(found) == 1 else "it depends on the order"
+
+    old, new = (Attempt(name, files=(name,), first_seen=(t, t)) for name, t in (("a", 1), ("b", 2)))
+    assert stands(old, new) == "b"
+    assert stands(old, Attempt("b", first_seen=(1, 1))) is None
+    assert stands(old.seen_again(Attempt("a", first_seen=(3, 3), last_dated=3)), new) is None
+    both = Attempt("ab", files=("a", "b"), first_seen=(2, 2), last_batch=2, problem="2 attempts")
+    assert stands(old, both) == "ab"
+    assert stands(old.seen_again(Attempt("a", first_seen=(1, 3), last_batch=3)), both) == "a"
+
+
+def answered(root, login, drills_of=None, **answers):
+    settings = layout.open_classroom(root).assignment("hw-1").course.settings
+    own = {e.name: e.solution for e in variants.of_student(settings, drills_of or login)}
+    own |= {
+        name: source.solution(COURSE, name) for name in ("doubled_relu", "forecast", "predict_relu")
+    }
+    notebook = released(root, "hw-1")
+    for name, text in (
+        own | {"login": f'grader.sign_in("{login}")', "why": "Its *sign*."} | answers
+    ).items():
+        cell(notebook, name)["source"] = text
+    return notebook
+
+
+@pytest.mark.slow
+def test_from_the_file_to_the_final_marks(tmp_path):
+    root = tmp_path / "class"
+    create(root, COURSE, [], [plan_of(FILE, tmp_path)])
+    assert (root / ".gitignore").read_text(encoding="utf-8").endswith("\n*\n")
+    ran = execute(nbformat.reads(as_bytes(answered(root, "ada")).decode(), 4), tmp_path)
+    shown = "\n".join(map(text_of, ran.cells))
+    assert "`forecast`: passed (6/6)" in shown and "as it is now: 16 of 16" in shown
+    assert "4 of 4 answered" in shown and "of 4 right" not in shown
+
+    wrong = "def doubled_relu(x):\n    return x.relu() * 3"
+    notebooks = {
+        "ada": answered(root, "Ada@example.org"),
+        "bob": answered(root, "bob", doubled_relu=wrong),
+        "cyd": answered(root, "cyd"),
+        "dan": answered(root, "ada"),
+        "eve": answered(root, "eve", drills_of="bob"),
+    }
+    late = dict.fromkeys(["bob/timestamp.txt", "cyd/timestamp.txt"], b"2027-02-03 06:00:00")
+    inbox = write_folder(tmp_path / "in", {f"{s}/a.ipynb": n for s, n in notebooks.items()} | late)
+    for file in inbox.glob("*/*"):
+        os.utime(file, (1.7e9, 1.7e9))
+    batches.grade(root, Batch(inbox))
+    assert "not this student's login" in grades(root)["dan"]["drill_1"]["note"]
+    assert "belongs to bob" in grades(root)["eve"]["drill_2"]["note"]
+    assert "mark why" in grades(root)["ada"]["why"]["note"]
+
+    def totals():
+        own = {s: grades(root)[s].values() for s in ("ada", "bob", "cyd")}
+        return {s: sum(float(row["score"]) for row in rows) for s, rows in own.items()}
+
+    for student in ("ada", "bob", "cyd"):
+        corrections.mark(root, "hw-1", student, Edit("why", "1", "See **lesson 2**."))
+    assert totals() == {"ada": 19, "bob": 11, "cyd": 19}
+    page = (root / "feedback" / "bob" / "hw-1" / "hw-1.html").read_text(encoding="utf-8")
+    assert (
+        "<strong>lesson 2</strong>" in page and "2 days late" in page and "not solved" not in page
+    )
+
+    # The exercise should have tripled.
+    corrected = tmp_path / "corrected"
+    for part in ("exercises", "solutions"):
+        shutil.copytree(ROOT / part, corrected / part)
+    imports = "import torch\n"
+    (corrected / "solutions" / LESSON / "doubled_relu.py").write_text(
+        imports + wrong, encoding="utf-8"
+    )
+    said = grader("regrade", root, "hw-1", "--course", corrected).stdout
+    assert "11 → 15: doubled_relu 0 → 4" in said and "19 → 15" in said
+    batches.grade(root, Batch())
+    assert totals() == {"ada": 19, "bob": 11, "cyd": 19}
+    changes = corrections.regrade(root, "hw-1", course.Course(corrected), True, batches.no_progress)
+    assert {each.why for each in changes.written.changes} == {"an exercise was changed"}
+    assert totals() == {"ada": 15, "bob": 15, "cyd": 15}
+
+    create(
+        root, COURSE, [], [plan_of(FILE.replace("cyd@", "bob@").replace("= 6", "= 16"), tmp_path)]
+    )
+    assert batches.refresh(root).ran == 0
+    assert totals() == {"ada": 25, "bob": 29, "cyd": 19}
+    with pytest.raises(UnusableInput, match="forecast cannot be"):
+        create(root, COURSE, [], [plan_of(FILE.replace("forecast = 6", ""), tmp_path)])
