@@ -1,12 +1,13 @@
 """`grader grade` beside stock nbgrader, on the same course and the same submissions.
 
-python benchmarks/grading.py [--stock N] [SIZE...]
+python benchmarks/grading.py [--stock N] [--runs N] [SIZE...]
 """
 
 import argparse
 import os
 import random
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -43,11 +44,11 @@ def answer(name: str, student: int, dice: random.Random) -> str:
     return "\n    ".join([head, *(f"{line}  # {student}" for line in lines)])
 
 
-def submit(classroom: Path, folder: Path, students: int) -> None:
+def submit(classroom: Path, folder: Path, students: range) -> None:
     release = cells.load(
         (classroom / "release" / LESSON.name / f"{LESSON.name}.ipynb").read_bytes()
     )
-    for student in range(students):
+    for student in students:
         dice = random.Random(student)
         notebook = [
             {**cell, "source": answer(name, student, dice)}
@@ -85,8 +86,9 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("sizes", nargs="*", type=int, default=[100, 1000])
     parser.add_argument(
-        "--stock", type=int, default=20, help="submissions that stock nbgrader grades"
+        "--stock", type=int, default=10, help="submissions that stock nbgrader grades"
     )
+    parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
@@ -97,7 +99,7 @@ def main() -> None:
         ):
             classroom = shutil.copytree(root / "blank", root / label)
             (classroom / "nbgrader_config.py").write_text(config, encoding="utf-8")
-            submit(classroom, classroom / "submitted", options.stock)
+            submit(classroom, classroom / "submitted", range(options.stock))
             shares = ["*"] if processes == 1 else ["*[02468]", "*[13579]"]
             commands = (
                 ["nbgrader", "autograde", LESSON.name, f"--student={each}"] for each in shares
@@ -105,17 +107,29 @@ def main() -> None:
             stock[label] = timed(classroom, *commands)[0] / options.stock
             print(f"{label}: {stock[label]:.2f} s a submission, without feedback", flush=True)
         for size in options.sizes:
-            classroom = shutil.copytree(root / "blank", root / f"ours-{size}")
-            submit(classroom, root / f"in-{size}", size)
-            seconds, peak = timed(root, ["grader", "grade", classroom.name, f"in-{size}"])
-            assert len(list(classroom.glob("feedback/*/*/*.html"))) == size
-            ratios = "".join(
-                f", {each * size / seconds:.1f}x {label}" for label, each in stock.items()
-            )
-            print(
-                f"{size} submissions: {seconds / size:.3f} s each, peak {peak:.0f} MB{ratios}",
-                flush=True,
-            )
+            measure(root, size, options.runs, stock.get("stock", 0))
+
+
+def measure(root: Path, size: int, runs: int, stock: float) -> None:
+    """The late student's batch is the whole download again, with one more notebook in it."""
+    inbox, classroom = root / f"in-{size}", root / "ours"
+    submit(root / "blank", inbox, range(size))
+    times = []
+    for _ in range(runs):
+        shutil.rmtree(classroom, ignore_errors=True)
+        shutil.copytree(root / "blank", classroom)
+        seconds, peak = timed(root, ["grader", "grade", classroom.name, inbox.name])
+        assert len(list(classroom.glob("feedback/*/*/*.html"))) == size
+        times.append(seconds)
+    submit(root / "blank", inbox, range(size, size + 1))
+    late = timed(root, ["grader", "grade", classroom.name, inbox.name])[0]
+    middle = statistics.median(times)
+    speeds = [f"{stock * size / each:.0f}x" for each in (middle, max(times), min(times))]
+    print(
+        f"{size} submissions: {middle / size:.3f} s each, {speeds[0]} stock ({speeds[1]} to "
+        f"{speeds[2]}), peak {peak:.0f} MB; one late student takes {late / middle:.1%} of the whole",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":

@@ -61,7 +61,8 @@ def _is_folded(cell: Json) -> bool:
     return _FOLDED in cell["metadata"] and "id" in cell["metadata"]
 
 
-def dump(cells: list[Json]) -> bytes:
+def dump(cells: list[Json], indent: int | None = 1) -> bytes:
+    """Without an indent, it is several times as fast."""
     numbered = [
         {
             **cell,
@@ -81,7 +82,7 @@ def dump(cells: list[Json]) -> bytes:
         "nbformat": 4,
         "nbformat_minor": 5,
     }
-    return (json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n").encode()
+    return (json.dumps(notebook, indent=indent, sort_keys=True, ensure_ascii=False) + "\n").encode()
 
 
 def load(content: bytes) -> list[Json]:

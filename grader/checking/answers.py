@@ -14,6 +14,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, pairwise
@@ -81,7 +82,7 @@ class Statement:
         return isinstance(self.node, ast.FunctionDef) and not self.node.decorator_list
 
     def is_check_of(self, name: str) -> bool:
-        return {"grader", name} <= self.uses and f"check({name}" in self.cell.source
+        return f"check({name}" in self.cell.source and {"grader", name} <= self.uses
 
 
 class Program:
@@ -235,7 +236,8 @@ class Program:
                 limit = seconds if statement in needed else max(spare, 0.01 * seconds)
                 started = time.monotonic()
                 try:
-                    with limits.time_limit(limit):
+                    is_ours = statement.cell.is_given and statement.is_import
+                    with nullcontext() if is_ours else limits.time_limit(limit):
                         exec(statement.code, vars(module))
                 except BaseException as error:
                     failure = failures.from_error(error, seconds)

@@ -16,6 +16,7 @@ from grader.classroom.layout import Assignment, digest
 from grader.classroom.marking import Marked
 from grader.classroom.outputs import Written
 from grader.classroom.people import Sheet
+from grader.classroom.processes import Processes
 from grader.classroom.record import Attempt, Record
 from grader.classroom.runner import OurFailure
 from grader.classroom.term import Term
@@ -49,8 +50,10 @@ class Summary:
     """A failure of ours that left some submissions ungraded."""
 
 
-def grade(folder: Path, batch: Batch, progress: Progress = no_progress) -> Summary:
-    with terms.opened(folder) as term:
+def grade(
+    folder: Path, batch: Batch, progress: Progress = no_progress, processes: Processes | None = None
+) -> Summary:
+    with terms.opened(folder, processes) as term:
         root, source = term.classroom.root, batch.source and batch.source.expanduser().resolve()
         if source and root.is_relative_to(source):
             raise UnusableInput(
@@ -87,7 +90,7 @@ def finish(
     """Run each standing attempt that has no marks under today's rules, and write the outputs."""
     summary = Summary(batch=term.batch, current=term.current, notices=term.store.notices)
     todo = {name: due(term, each) for name, each in term.classroom.assignments.items()}
-    grading = Grading([source] if source else [], jobs, term.classroom.temporary_prefix)
+    grading = Grading([source] if source else [], jobs, term.processes)
     waiting = {(name, each.record.student.id) for name, own in todo.items() for each in own}
     with progress(len(waiting | term.batch)) as advance:
         for _ in term.batch - waiting:

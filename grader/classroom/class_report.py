@@ -1,8 +1,9 @@
 """The instructor's page: who needs me, who is missing or late, and what should I teach again?"""
 
 import inspect
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -10,7 +11,7 @@ from grader.classroom.intake import Student
 from grader.classroom.layout import Assignment
 from grader.classroom.rosters import Person
 from grader.classroom.scores import Row, Scores
-from grader.drawing import picture, plots, theme
+from grader.drawing import picture, theme
 from grader.drawing.cards import Block, Card, Folded, Table, Text
 from grader.explaining.words import count
 
@@ -74,7 +75,7 @@ def _section(standing: Standing) -> list[str]:
     return [
         f'<div class="clinic bare"><h1>{title}</h1>{Text(said + ".").html()}</div>',
         f'<div class="three">{panels}</div>',
-        _marks(standing, out_of).html(),
+        _marks(standing, out_of),
     ]
 
 
@@ -146,28 +147,36 @@ def _teach_again(standing: Standing) -> Card:
     return Card("note", "What to teach again", blocks)
 
 
-def _marks(standing: Standing, out_of: float) -> Card:
-    graded = standing.graded
-    blocks: list[Block] = []
+def _bars(caption: str, values: Mapping[str, float], form: str, colour: str) -> str:
+    """As a table, so that it reads at any width."""
+    top = max(1, *values.values())
+    rows = "".join(
+        f'<tr><td>{escape(name)}</td><td>{form.format(value)}</td><td style="width:70%">'
+        f'<svg width="100%" height="12"><rect width="{value / top:.1%}" height="12" '
+        f'fill="{colour}"/>'
+        "</svg></td></tr>"
+        for name, value in values.items()
+    )
+    table = theme.themed_svg(f"<table>{rows}</table>")
+    return f'<div class="clinic note"><div class="title">{caption}</div>{table}</div>'
+
+
+def _marks(standing: Standing, out_of: float) -> str:
+    graded, parts = standing.graded, []
     if graded:
-        step = max(round(out_of / 15), 1)
-        totals = Counter(round(each.total / step) * step for each in graded)
-        spread = {str(n): totals[n] for n in range(0, max(round(out_of), *totals) + 1, step)}
-        solved = {
-            row.exercise: sum(
-                (e.rows[at].score or 0) >= (e.rows[at].max_score or 1) for e in graded
-            )
-            / len(graded)
-            for at, row in enumerate(graded[0].rows)
-        }
-        blocks += [
-            plots.columns(spread, "points", "students"),
-            plots.bars(solved, "share of students with full marks", "{:.0%}", theme.GREEN),
-        ]
+        step = math.ceil(max(out_of, 1) / 12)
+        totals = Counter(int(each.total // step) * step for each in graded)
+        starts = range(0, max(int(out_of), *totals) + 1, step)
+        spread = {f"{n}{'+' if step > 1 else ''}\u00a0points": totals[n] for n in reversed(starts)}
+        full = Counter(
+            r.exercise for e in graded for r in e.rows if (r.score or 0) >= r.max_score > 0
+        )
+        solved = {row.exercise: full[row.exercise] / len(graded) for row in graded[0].rows}
+        parts.append(_bars("Students with each mark", spread, "{}", theme.BLUE))
+        parts.append(_bars("Share with full marks", solved, "{:.0%}", theme.GREEN))
     rows = [
         [_who(each.student), "needs you" if each.needs_you else f"{each.total:g}", each.late]
         for each in sorted(standing.scores, key=lambda each: _who(each.student).casefold())
     ]
-    return Card(
-        "note", "Marks", [*blocks, Folded("Each student", [Table(["student", "points", ""], rows)])]
-    )
+    parts.append(Card("note", "Each student", _list(["student", "points", ""], rows, 10)).html())
+    return f'<div class="three">{"".join(parts)}</div>'

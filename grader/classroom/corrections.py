@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from grader.checking import course as courses
+from grader.checking import reference
 from grader.checking.course import Course
-from grader.classroom import batches, create, deadlines
+from grader.classroom import assembling, batches, deadlines
 from grader.classroom import term as terms
 from grader.classroom.batches import Progress, Summary
 from grader.classroom.gradebook import Entry
@@ -131,9 +132,9 @@ def regrade(
         assignment = term.classroom.assignment(name)
         with _with_corrections(assignment, corrected) as trial:
             todo = batches.due(term, trial)
-            grading, changes = Grading([], None, term.classroom.temporary_prefix), []
+            grading, changes = Grading([], None, term.processes), []
             if apply:
-                create.refresh_exercises(assignment, trial.course)
+                _put_exercises(assignment, trial.course)
             else:
                 with progress(len(todo)) as advance, closing(grading.run(trial, todo)) as results:
                     for (record, attempt, _), outcome in results:
@@ -155,10 +156,18 @@ def _with_corrections(assignment: Assignment, corrected: Course | None) -> Itera
             if (assignment.course.root / part).is_dir():
                 shutil.copytree(assignment.course.root / part, Path(folder, part))
         if corrected:
-            create.refresh_exercises(replace(assignment, course=Course(Path(folder))), corrected)
+            _put_exercises(replace(assignment, course=Course(Path(folder))), corrected)
         trial = replace(assignment, course=Course(Path(folder)))
-        create.require_sound_references(trial)
+        for name in trial.lesson.exercises:  # This raises if a reference is broken.
+            reference.expected(trial.course, name, trial.cases(name))
         yield trial
+
+
+def _put_exercises(assignment: Assignment, corrected: Course) -> None:
+    root = assignment.course.root
+    if len(assignment.course.lessons) > 1:  # No other lesson's helpers may change.
+        (root / "exercises" / assignment.name / courses.OWN_HELPERS).mkdir(exist_ok=True)
+    assembling.copy_exercises(root, assignment.name, corrected, assignment.lesson.exercises)
 
 
 def _difference(term: Term, before: Record, after: Record) -> list[Change]:

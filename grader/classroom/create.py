@@ -1,6 +1,7 @@
 """Make an nbgrader course, or add assignments to one."""
 
 import logging
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -13,12 +14,13 @@ from traitlets.config import Config
 
 from grader import atomic
 from grader.building import bundle, cells, validate
-from grader.checking import reference, seeds
+from grader.checking import seeds
 from grader.checking.course import OWN_HELPERS, Course, Lesson
 from grader.classroom import assembling, deadlines, gradebook, layout, plugins
 from grader.classroom.assignment_file import Plan
-from grader.classroom.layout import Assignment, Classroom, digest
+from grader.classroom.layout import Classroom, digest
 from grader.errors import UnusableInput
+from grader.locations import path_with_scripts
 
 CONFIG = "nbgrader_config.py"
 _CONFIG = """\
@@ -84,7 +86,7 @@ def _add_lesson(classroom: Classroom, course: Course, lesson: Lesson) -> str:
             atomic.write(classroom.secret.folder / own, content)
         _mark_as_varied(root, name)
         atomic.write(source, cells.dump(bundle.standalone(course, lesson, for_credit=True)))
-    if gradebook.has_assignment(root, name) and release.exists():
+    if gradebook.points(root, name) and release.exists():
         return f"kept {release}"
     _generate(root, name)
     return f"made {release}"
@@ -121,19 +123,6 @@ def _add_plan(classroom: Classroom, course: Course, plan: Plan) -> str:
     return f"updated the dates and points of {name}" if is_under_way else f"made {release}"
 
 
-def refresh_exercises(assignment: Assignment, corrected: Course) -> None:
-    """Put corrected exercises in place of an assignment's own."""
-    names, root = assignment.lesson.exercises, assignment.course.root
-    if len(assignment.course.lessons) > 1:  # No other lesson's helpers may change.
-        (root / "exercises" / assignment.name / OWN_HELPERS).mkdir(exist_ok=True)
-    assembling.copy_exercises(root, assignment.name, corrected, names)
-
-
-def require_sound_references(assignment: Assignment) -> None:
-    for name in assignment.lesson.exercises:
-        reference.expected(assignment.course, name, assignment.cases(name))
-
-
 def _mark_as_varied(root: Path, name: str) -> None:
     if secret := seeds.read(root):
         atomic.write(
@@ -142,7 +131,8 @@ def _mark_as_varied(root: Path, name: str) -> None:
 
 
 def _generate(root: Path, assignment: str) -> None:
-    gradebook.open_book(root).close()
+    # nbgrader runs `alembic` to make a gradebook, and our environment may not be activated.
+    os.environ["PATH"] = path_with_scripts()
     config = Config()
     plugins.configure(config)
     directory = CourseDirectory(root=str(root), assignment_id=assignment)

@@ -1,17 +1,22 @@
-"""nbgrader's gradebook. The formgrader's marks are read from it, and ours are written to it."""
+"""nbgrader's gradebook. The formgrader's marks are read from it, and ours are written to it.
 
-import os
-from collections import defaultdict
-from collections.abc import Mapping
+This uses SQL, and not nbgrader's classes. They take seconds to import, and compute each record's
+totals with subqueries that scan every grade, which takes time quadratic in the size of the class.
+"""
+
+import sqlite3
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nbgrader import api
-
 from grader.classroom.intake import Student
 from grader.classroom.record import ByHand
-from grader.locations import path_with_scripts
+from grader.errors import UnusableInput
+
+FILE = "gradebook.db"
 
 
 @dataclass
@@ -24,163 +29,153 @@ class Entry:
     penalty: float = 0
 
 
-def open_book(root: Path) -> api.Gradebook:
-    # nbgrader runs `alembic` to make a gradebook, and our environment may not be activated.
-    os.environ["PATH"] = path_with_scripts()
-    return api.Gradebook(f"sqlite:///{root / 'gradebook.db'}")
-
-
-def has_assignment(root: Path, name: str) -> bool:
-    with open_book(root) as book:
-        return any(each.name == name and each.notebooks for each in book.assignments)
+@contextmanager
+def opened(root: Path) -> Iterator[sqlite3.Connection]:
+    if not (root / FILE).exists():
+        raise UnusableInput(
+            f"{root / FILE} is missing. Run `grader course` for each assignment again."
+        )
+    try:
+        with closing(sqlite3.connect(root / FILE, timeout=30)) as database:
+            yield database
+    except sqlite3.DatabaseError as error:
+        advice = "If the disk is full, make room. Then run this again."
+        raise UnusableInput(f"Cannot use {root / FILE}: {error}. {advice}") from None
 
 
 class Book:
-    """One assignment in the gradebook.
+    """One assignment in the gradebook."""
 
-    It reads columns, not whole records: nbgrader computes a record's totals with subqueries that
-    scan every grade, so loading one for each student takes time quadratic in the class.
-    """
-
-    def __init__(self, book: api.Gradebook, assignment: str) -> None:
-        self._db = db = book.db
-        self._assignment = db.query(api.Assignment.id).filter_by(name=assignment).scalar()
-        own = db.query(api.Notebook.id).filter_by(assignment_id=self._assignment, name=assignment)
-        self._notebook = own.scalar()
-
-        def cells(kind: Any, *more: Any) -> list[Any]:
-            return db.query(kind.id, kind.name, *more).filter_by(notebook_id=self._notebook).all()
-
-        tasks = cells(api.TaskCell, api.TaskCell.max_score)
-        graded = [*cells(api.GradeCell, api.GradeCell.max_score), *tasks]
-        self._graded = {row[0]: row[1].removesuffix("-check") for row in graded}
-        self._commented = {row[0]: row[1] for row in (*cells(api.SolutionCell), *tasks)}
-        self.points: dict[str, float] = {self._graded[row[0]]: row[2] for row in graded}
+    def __init__(self, database: sqlite3.Connection, assignment: str) -> None:
+        self._db = database
+        found = self._rows(
+            "SELECT a.id, n.id FROM assignment a JOIN notebook n ON n.assignment_id = a.id "
+            "WHERE a.name = ?1 AND n.name = ?1",
+            assignment,
+        )
+        self._assignment, self._notebook = map(str, found[0] if found else ("", ""))
+        tasks = self._cells("task_cells", "max_score")
+        graded = self._cells("grade_cells", "max_score") + tasks
+        self._graded = {cell: name.removesuffix("-check") for cell, name, _ in graded}
+        self._commented = {
+            cell: name for cell, name, _ in self._cells("solution_cells", "0") + tasks
+        }
+        self.points: dict[str, float] = {self._graded[cell]: most for cell, _, most in graded}
         """By exercise; questions that the instructor added to the source are here too."""
         self._notebooks: dict[str, str] = {}
         self.entries = self._read()
-        names = db.query(api.Student.id, api.Student.first_name, api.Student.last_name)
-        self._names = {row[0]: (row[1], row[2]) for row in names}
+        names = self._rows("SELECT id, first_name, last_name FROM student")
+        self._names = {student: (first, last) for student, first, last in names}
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        return self._db.execute(query, values).fetchall()
+
+    def _cells(self, table: str, more: str) -> list[Any]:
+        query = f"SELECT id, name, {more} FROM base_cell JOIN {table} USING (id)"
+        return self._rows(f"{query} WHERE notebook_id = ? ORDER BY base_cell.rowid", self._notebook)
 
     def _read(self) -> dict[str, Entry]:
-        db, submitted = self._db, api.SubmittedNotebook
-        rows = db.query(
-            api.SubmittedAssignment.student_id, submitted.id, submitted.late_submission_penalty
+        submissions = self._rows(
+            "SELECT student_id, n.id, late_submission_penalty FROM submitted_notebook n "
+            "JOIN submitted_assignment a ON a.id = n.assignment_id WHERE notebook_id = ?",
+            self._notebook,
         )
-        rows = rows.join(submitted).filter(submitted.notebook_id == self._notebook).all()
-        self._notebooks = {student: notebook for student, notebook, _ in rows}
-        entries = {notebook: Entry(penalty=penalty or 0) for _, notebook, penalty in rows}
-        comment, grade = api.Comment, api.Grade
-        said: dict[str, dict[str, str]] = defaultdict(dict)
-        for notebook, cell, text in db.query(
-            comment.notebook_id, comment.cell_id, comment.manual_comment
-        ):
-            if text and notebook in entries:
-                said[notebook][self._commented[cell]] = text
-        scores = (
-            grade.auto_score,
-            grade.manual_score,
-            grade.extra_credit,
-            grade.needs_manual_grade,
-        )
-        for notebook, cell, auto, manual, extra, waits in db.query(
-            grade.notebook_id, grade.cell_id, *scores
-        ):
-            if entry := entries.get(notebook):
+        self._notebooks = {student: notebook for student, notebook, _ in submissions}
+        entries = {notebook: Entry(penalty=penalty or 0) for _, notebook, penalty in submissions}
+        comments = self._rows("SELECT notebook_id, cell_id, manual_comment FROM comment")
+        said = {(own, self._commented.get(cell)): text for own, cell, text in comments if text}
+        columns = "notebook_id, cell_id, auto_score, manual_score, extra_credit, needs_manual_grade"
+        for own, cell, auto, manual, extra, waits in self._rows(f"SELECT {columns} FROM grade"):
+            if entry := entries.get(own):
                 name = self._graded[cell]
                 entry.automatic[name] = auto
                 entry.waiting |= {name} if waits else set()
-                if (hand := ByHand(manual, extra or 0.0, said[notebook].get(name, ""))) != ByHand():
+                if (hand := ByHand(manual, extra or 0.0, said.get((own, name), ""))) != ByHand():
                     entry.by_hand[name] = hand
         return {student: entries[notebook] for student, notebook in self._notebooks.items()}
 
     def write(self, student: Student, entry: Entry) -> None:
-        """Marks by hand are written only where they differ from those read, so none is undone."""
+        """A mark by hand is written only if it differs from the one read, so none is undone."""
         self._name(student)
         if (old := self.entries.get(student.id)) == entry:
             return
         self.entries[student.id] = entry
-        if old is None:
-            self._add(student.id, entry)
-            return
-        notebook = self._notebooks[student.id]
+        notebook, before = self._notebooks.get(student.id) or self._add(student.id), old or Entry()
         for cell, name in self._graded.items():
-            hand = entry.by_hand.get(name, ByHand())
-            values = _grade(entry, name, with_hand=hand != old.by_hand.get(name, ByHand()))
-            self._update(api.Grade, values, cell_id=cell, notebook_id=notebook)
+            hand, where = (
+                entry.by_hand.get(name, ByHand()),
+                {"notebook_id": notebook, "cell_id": cell},
+            )
+            waits = name in entry.waiting
+            self._set(
+                "grade", where, auto_score=entry.automatic.get(name), needs_manual_grade=waits
+            )
+            if hand != before.by_hand.get(name, ByHand()):
+                self._set("grade", where, manual_score=hand.score, extra_credit=hand.extra or None)
         for cell, name in self._commented.items():
-            if (text := _comment(entry.by_hand, name)) != _comment(old.by_hand, name):
-                self._update(
-                    api.Comment, {"manual_comment": text}, cell_id=cell, notebook_id=notebook
+            text = entry.by_hand.get(name, ByHand()).comment
+            if text != before.by_hand.get(name, ByHand()).comment:
+                self._set(
+                    "comment", {"notebook_id": notebook, "cell_id": cell}, manual_comment=text
                 )
-        self._update(api.SubmittedNotebook, {"late_submission_penalty": entry.penalty}, id=notebook)
+        self._set("submitted_notebook", {"id": notebook}, late_submission_penalty=entry.penalty)
 
     def remove(self, student: str) -> None:
         if notebook := self._notebooks.pop(student, None):
             del self.entries[student]
-            for kind in (api.Grade, api.Comment):
-                self._db.query(kind).filter_by(notebook_id=notebook).delete(False)
-            self._db.query(api.SubmittedNotebook).filter_by(id=notebook).delete(False)
-            own = {"assignment_id": self._assignment, "student_id": student}
-            self._db.query(api.SubmittedAssignment).filter_by(**own).delete(False)
+            self._rows("DELETE FROM grade WHERE notebook_id = ?", notebook)
+            self._rows("DELETE FROM comment WHERE notebook_id = ?", notebook)
+            self._rows("DELETE FROM submitted_notebook WHERE id = ?", notebook)
+            self._rows(f"DELETE {_SUBMISSION}", self._assignment, student)
 
-    def _update(self, kind: Any, values: Mapping[str, object], **where: str) -> None:
-        self._db.query(kind).filter_by(**where).update(values, synchronize_session=False)
+    def _set(self, table: str, where: Mapping[str, str], **values: object) -> None:
+        changes = ", ".join(f"{name} = ?" for name in values)
+        condition = " AND ".join(f"{name} = ?" for name in where)
+        self._rows(
+            f"UPDATE {table} SET {changes} WHERE {condition}", *values.values(), *where.values()
+        )
 
-    def _insert(self, kind: Any, *rows: Mapping[str, object]) -> None:
-        if rows:
-            self._db.execute(kind.__table__.insert(), list(rows))
+    def _insert(self, table: str, **given: object) -> str:
+        values = {"id": uuid.uuid4().hex, **given}
+        marks = ", ".join("?" * len(values))
+        self._rows(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})", *values.values())
+        return str(values["id"])
 
     def _name(self, student: Student) -> None:
-        """The formgrader shows "last, first"."""
+        """The formgrader shows "last, first", and would show a missing one as "None"."""
         last, comma, first = student.name.partition(", ")
         if not comma:
             first, _, last = student.name.rpartition(" ")
         old, new = self._names.get(student.id), (first or " ", last or student.id)
-        values = {"first_name": new[0], "last_name": new[1]}
         if old is None:
-            if not self._db.query(api.Student.id).filter_by(id=student.id).first():
-                self._insert(api.Student, {"id": student.id, **values})
-        elif old != new and (first or not old[0]):
-            self._update(api.Student, values, id=student.id)
+            self._rows("INSERT OR IGNORE INTO student (id) VALUES (?)", student.id)
+        if old != new and (first or not old or not old[0]):
+            self._set("student", {"id": student.id}, first_name=new[0], last_name=new[1])
         self._names[student.id] = new
 
-    def _add(self, student: str, entry: Entry) -> None:
+    def _add(self, student: str) -> str:
+        found = self._rows(f"SELECT id {_SUBMISSION}", self._assignment, student)
         own = {"assignment_id": self._assignment, "student_id": student}
-        submission = self._db.query(api.SubmittedAssignment.id).filter_by(**own).scalar()
-        if not submission:
-            self._insert(api.SubmittedAssignment, {"id": (submission := api.new_uuid()), **own})
-        self._notebooks[student] = notebook = api.new_uuid()
-        self._insert(
-            api.SubmittedNotebook,
-            {"id": notebook, "assignment_id": submission, "notebook_id": self._notebook}
-            | {"late_submission_penalty": entry.penalty},
+        submission = found[0][0] if found else self._insert("submitted_assignment", **own)
+        self._notebooks[student] = notebook = self._insert(
+            "submitted_notebook",
+            assignment_id=submission,
+            notebook_id=self._notebook,
+            flagged=False,
         )
-        grades = (
-            {"cell_id": cell, **_grade(entry, name, True)} for cell, name in self._graded.items()
-        )
-        self._insert(api.Grade, *({"notebook_id": notebook, **each} for each in grades))
-        self._insert(
-            api.Comment,
-            *(
-                {
-                    "notebook_id": notebook,
-                    "cell_id": cell,
-                    "manual_comment": _comment(entry.by_hand, name),
-                }
-                for cell, name in self._commented.items()
-            ),
-        )
+        for cell in self._graded:
+            self._insert("grade", notebook_id=notebook, cell_id=cell, needs_manual_grade=True)
+        for cell in self._commented:
+            self._insert("comment", notebook_id=notebook, cell_id=cell)
+        return notebook
 
 
-def _grade(entry: Entry, name: str, with_hand: bool) -> dict[str, object]:
-    hand = entry.by_hand.get(name, ByHand())
-    values = {"auto_score": entry.automatic.get(name), "needs_manual_grade": name in entry.waiting}
-    return {
-        **values,
-        **({"manual_score": hand.score, "extra_credit": hand.extra or None} if with_hand else {}),
-    }
+_SUBMISSION = "FROM submitted_assignment WHERE assignment_id = ? AND student_id = ?"
 
 
-def _comment(by_hand: Mapping[str, ByHand], name: str) -> str | None:
-    return by_hand.get(name, ByHand()).comment or None
+def points(root: Path, assignment: str) -> dict[str, float]:
+    """Empty if the assignment has not been generated."""
+    if not (root / FILE).exists():
+        return {}
+    with opened(root) as database:
+        return Book(database, assignment).points

@@ -14,6 +14,7 @@ from grader.checking.files import Cell
 from grader.checking.verdict import Outcome
 from grader.classroom import attempts, intake, layout, marking
 from grader.classroom.layout import Assignment
+from grader.classroom.processes import Processes
 from grader.classroom.runner import OurFailure, Runner
 from grader.drills import variants
 from grader.errors import UnusableInput
@@ -110,7 +111,10 @@ def results(root: Path) -> dict[str, Any]:
         paper = marking.paper(
             assignment, _submitted(root / "submission", assignment), min(logins, default="")
         )
-        with Runner(assignment, [root / "submission"], 1, must_hide_files=True) as runner:
+        with (
+            Processes(root) as own,
+            Runner(assignment, [root / "submission"], 1, own, must_hide_files=True) as runner,
+        ):
             marked = marking.marked(paper, runner.observe(paper.job), None)
     except UnusableInput as error:
         return _ungraded(f"NOT GRADED, so submit again: {error}")

@@ -10,6 +10,7 @@ from grader.checking.files import Cell
 from grader.classroom import marking
 from grader.classroom.layout import Assignment
 from grader.classroom.marking import Marked, Paper
+from grader.classroom.processes import Processes
 from grader.classroom.record import Attempt, Record
 from grader.classroom.runner import OurFailure, Runner, Seen
 from grader.errors import UnusableInput
@@ -33,8 +34,8 @@ def default_jobs() -> int:
 
 
 class Grading:
-    def __init__(self, private: Sequence[Path], jobs: int | None, prefix: str) -> None:
-        self._private, self._jobs, self._prefix = private, jobs or default_jobs(), prefix
+    def __init__(self, private: Sequence[Path], jobs: int | None, processes: Processes) -> None:
+        self._private, self._jobs, self._processes = private, jobs or default_jobs(), processes
         self.how = ""
         """A sentence on the protections that held."""
 
@@ -43,7 +44,7 @@ class Grading:
             return
         jobs = min(self._jobs, len(todo))
         try:
-            runner = Runner(assignment, self._private, jobs, self._prefix)
+            runner = Runner(assignment, self._private, jobs, self._processes)
         except OSError as error:
             failure = OurFailure(f"{error.filename or 'the temporary folder'}: {error.strerror}")
             yield from ((each, failure) for each in todo)

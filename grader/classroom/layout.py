@@ -21,6 +21,7 @@ from grader.checking.course import Course, Lesson
 from grader.checking.seeds import Secret
 from grader.classroom import deadlines
 from grader.classroom.deadlines import Deadline
+from grader.classroom.processes import prefix_for
 from grader.drills import variants
 from grader.errors import UnusableInput
 
@@ -103,13 +104,12 @@ class Classroom:
     def notebook(self, stage: str, assignment: str, student: str = "") -> Path:
         return self.root / stage / student / assignment / f"{assignment}.ipynb"
 
-    @property
-    def temporary_prefix(self) -> str:
-        return f"grader-{digest(bytes(self.root))[:10]}-"
-
     @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Let one command in at a time, and clear away what a killed one has left."""
+    def in_use(self, own: Path | None = None) -> Iterator[None]:
+        """Let one command in at a time, and clear away what a killed one has left.
+
+        `own` is this command's temporary folder.
+        """
         lock, running = FileLock(self.secret.folder / ".lock"), self.secret.folder / ".running"
         try:
             lock.acquire(timeout=1)
@@ -118,19 +118,21 @@ class Classroom:
                 f"Another `grader` command is using {self.root}. Wait until it ends."
             ) from None
         try:
-            self._tidy(thoroughly=running.exists())
+            self._tidy(own, thoroughly=running.exists())
             running.touch()
             yield
             running.unlink()
         finally:
             lock.release()
 
-    def _tidy(self, thoroughly: bool) -> None:
+    def _tidy(self, own: Path | None, thoroughly: bool) -> None:
         for draft in self.root.glob("**/.*.*" if thoroughly else "reports/.*.*"):
             if re.fullmatch(r"\..+\.(json|html|ipynb|zip|csv)\.\d+", draft.name):
                 draft.unlink()
         with suppress(OSError):
-            for folder in Path(tempfile.gettempdir()).glob(f"{self.temporary_prefix}*"):
+            for folder in set(Path(tempfile.gettempdir()).glob(f"{prefix_for(self.root)}*")) - {
+                own
+            }:
                 shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -161,14 +161,14 @@ def _publish(term: Term, record: Record, scores: Scores, source: Path | None) ->
     if new.digest == old.digest and autograded.exists() and page.exists() != bool(scores.needs_you):
         return new
     shown = term.store.shown(record, attempt) if attempt and attempt.result else Shown()
-    atomic.write(autograded, cells.dump(feedback.autograded(assignment, scores, shown)))
+    atomic.write(autograded, cells.dump(feedback.autograded(assignment, scores, shown), None))
     if scores.needs_you:
         page.unlink(missing_ok=True)
     else:
         atomic.write(page, feedback.page(assignment, scores, shown))
     # The repaired notebook goes where nbgrader looks, over nothing but an earlier copy of ours.
     if shown.answers and not (source and copy.is_relative_to(source)):
-        content = cells.dump(repair.notebook(assignment.release, shown.answers))
+        content = cells.dump(repair.notebook(assignment.release, shown.answers), None)
         if not copy.exists() or digest(copy.read_bytes()) in (old.copy, digest(content)):
             atomic.write(copy, content)
             return replace(new, copy=digest(content))

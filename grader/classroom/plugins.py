@@ -41,6 +41,7 @@ class Execute(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
         from grader.checking import files
         from grader.classroom import feedback, gradebook, layout, marking
         from grader.classroom.intake import Student
+        from grader.classroom.processes import Processes
         from grader.classroom.record import Attempt, Record
         from grader.classroom.runner import Runner
         from grader.classroom.scores import Context, scores_of
@@ -51,10 +52,9 @@ class Execute(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
         submitted = files.parse(nbformat.writes(nb).encode(), f"{assignment.name}.ipynb")
         own = [each for each in submitted if not bundle.is_library(each.source)]
         paper = marking.paper(assignment, own, student.id)
-        with Runner(assignment, [], 1) as runner:
+        with Processes(classroom.root) as processes, Runner(assignment, [], 1, processes) as runner:
             marked = marking.marked(paper, runner.observe(paper.job), runner)
-        with gradebook.open_book(classroom.root) as book:
-            points = gradebook.Book(book, assignment.name).points
+        points = gradebook.points(classroom.root, assignment.name)
         record = Record(student, assignment.name, (Attempt("", result=marked.result),))
         context = Context(assignment, points, student, frozenset([student.id]), "", lambda _: "")
         notebook = feedback.autograded(assignment, scores_of(record, context), marked.shown)

@@ -1,12 +1,9 @@
 """Send answers to worker processes, and get plain observations back."""
 
 import json
-import os
 import queue
 import shutil
-import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -24,11 +21,11 @@ from grader.checking.exercise import Exercise
 from grader.checking.observation import Failure, FailureKind, Observation
 from grader.classroom import sandbox, worker
 from grader.classroom.layout import Assignment
+from grader.classroom.processes import Process, Processes, can_fork
 from grader.classroom.repair import Reading
 from grader.classroom.worker import Job, Settings, Start, Task
 from grader.errors import UnusableInput
 
-_NEEDED = ("PATH", "SYSTEMROOT", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME")
 _START_SECONDS = 120
 _ROOM = 2**20
 _OURS = (worker.OUR_FAILURE, worker.INTERRUPTED, -1, -2, -3, -7, -9, -15, -24, -25)
@@ -40,11 +37,6 @@ _WORDS = {
     "network": "the network is blocked",
     "processes": "no program can be started",
 }
-
-
-def can_fork() -> bool:
-    # macOS has fork, but its system libraries crash in a forked child.
-    return sys.platform == "linux" and hasattr(os, "fork") and not os.environ.get("GRADER_NO_FORK")
 
 
 class OurFailure(Exception):
@@ -70,24 +62,23 @@ class Runner:
         assignment: Assignment,
         private: Sequence[Path],
         jobs: int,
-        prefix: str = "grader-",
+        processes: Processes,
         must_hide_files: bool = False,
     ) -> None:
         self.fork = can_fork()
         self.protections: set[str] | None = None
         """Those that held in every job so far."""
-        self._alive: set[subprocess.Popen[bytes]] = set()
         self._closed = False
-        self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
-        self._folder = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
-        self._settings_file = Path(self._folder.name, "settings.json")
+        self._idle: queue.SimpleQueue[Process] = queue.SimpleQueue()
+        self._processes, self._folder = processes, processes.folder
+        self._settings_file = Path(self._folder, "settings.json")
         course = assignment.course
         # In a checkout our solutions lie outside the package, where nothing can be read anyway.
         secrets = [*private, assignment.secret.folder, Path(grader.__file__).with_name("course")]
         secrets += [] if must_hide_files else [assignment.root]
         try:
             # They import PyTorch while the references are run here.
-            started = [self._start() for _ in range(jobs if self.fork else 0)]
+            started = [self._processes.start() for _ in range(jobs if self.fork else 0)]
             names = [
                 n for n in assignment.lesson.exercises if isinstance(course.exercise(n), Exercise)
             ]
@@ -113,9 +104,7 @@ class Runner:
 
     def close(self) -> None:
         self._closed = True
-        for process in list(self._alive):
-            self._stop(process)
-        self._folder.cleanup()
+        self._processes.stop_all()
 
     def describe(self) -> str:
         held = self.protections or set()
@@ -157,17 +146,15 @@ class Runner:
         return Seen(reading, found)
 
     def _require_room(self, start: Start | None = None) -> None:
-        if (free := shutil.disk_usage(self._folder.name).free) < _ROOM:
-            where = Path(self._folder.name).parent
+        if (free := shutil.disk_usage(self._folder).free) < _ROOM:
+            where = Path(self._folder).parent
             raise OurFailure(f"the temporary folder {where} is full ({free >> 10:,} kB free)")
         if start and not start.has_memory:
             raise OurFailure("the machine is short of memory")
 
     def _run(self, job: Job) -> tuple[Start, list[bytes], Ending]:
         try:
-            with tempfile.TemporaryDirectory(
-                dir=self._folder.name, ignore_cleanup_errors=True
-            ) as at:
+            with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as at:
                 folder = Path(at).resolve()
                 (folder / worker.SCRATCH).mkdir()
                 atomic.write(folder / worker.JOB, json.dumps(serialize.encode(job)).encode())
@@ -177,7 +164,7 @@ class Runner:
                 if ending.status == worker.OUR_FAILURE or not lines:
                     self._require_room()
         except OSError as error:
-            raise OurFailure(f"{error.filename or self._folder.name}: {error.strerror}") from None
+            raise OurFailure(f"{error.filename or self._folder}: {error.strerror}") from None
         start = _decoded(Start, lines[0]) if lines else None
         if not start or ending.status in _OURS or self._closed:
             raise OurFailure(f"a grading process stopped ({self._why(ending.status)})")
@@ -188,15 +175,13 @@ class Runner:
         return start, lines[1:], ending
 
     def _why(self, status: int) -> str:
-        with suppress(OSError, IndexError):
-            log = Path(self._folder.name, "log").read_text(encoding="utf-8", errors="replace")
-            return log.splitlines()[-1]
-        return "it was killed, perhaps for lack of memory" if status < 0 else f"status {status}"
+        killed = "it was killed, perhaps for lack of memory" if status < 0 else f"status {status}"
+        return self._processes.last_words() or killed
 
     def _dispatch(self, folder: Path, seconds: float) -> Ending:
         if self._closed:
             raise OurFailure("the run was stopped")
-        process = self._idle.get() if self.fork else self._configured(self._start())
+        process = self._idle.get() if self.fork else self._configured(self._processes.start())
         assert process.stdin and process.stdout
         started = time.monotonic()
         try:
@@ -209,50 +194,17 @@ class Runner:
             return Ending(1, starved=True)
         except (OSError, ValueError):
             if self.fork and not self._closed:
-                self._stop(process)
-                process = self._configured(self._start())
+                self._processes.stop(process)
+                process = self._configured(self._processes.start())
             return Ending(-9, starved=True)
         finally:
-            self._idle.put(process) if self.fork else self._stop(process)
+            self._idle.put(process) if self.fork else self._processes.stop(process)
 
-    def _configured(self, process: "subprocess.Popen[bytes]") -> "subprocess.Popen[bytes]":
+    def _configured(self, process: Process) -> Process:
         assert process.stdin
         with suppress(OSError):
             process.stdin.write(f"{self._settings_file}\n".encode())
         return process
-
-    def _start(self) -> "subprocess.Popen[bytes]":
-        environment = {name: os.environ[name] for name in _NEEDED if name in os.environ}
-        environment |= dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "TEMP"), self._folder.name)
-        environment |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONUTF8"), "1")
-        # HOME is withheld, so a per-user installation is found only through the path.
-        path = [
-            str(Path(grader.__file__).parents[1]),
-            *(p for p in sys.path if p.endswith("-packages")),
-        ]
-        environment |= {
-            "PYTHONPATH": os.pathsep.join(path),
-            "CUDA_VISIBLE_DEVICES": "",
-            "USERNAME": "grader",
-        }
-        with open(Path(self._folder.name, "log"), "ab") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", worker.__name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                bufsize=0,
-                cwd=self._folder.name,
-                env=environment,
-                start_new_session=True,
-            )
-        self._alive.add(process)
-        return process
-
-    def _stop(self, process: "subprocess.Popen[bytes]") -> None:
-        self._alive.discard(process)
-        with suppress(OSError), process:
-            os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
 
 
 def task(course: Course, name: str, cases: Sequence[CaseId]) -> Task:

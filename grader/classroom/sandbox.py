@@ -11,7 +11,7 @@ import struct
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import grader
@@ -138,14 +138,20 @@ def _all_but(roots: Iterable[Path], hidden: Sequence[Path]) -> Iterator[tuple[Pa
             )
 
 
+@cache
+def readable(hidden: tuple[Path, ...]) -> list[tuple[Path, bool, bool]]:
+    """Call it before forking, so that each child need not walk the folders again."""
+    return [(path, whole, path.is_dir()) for path, whole in _all_but(_libraries(), hidden)]
+
+
 def _landlock(scratch: Path, hidden: Sequence[Path]) -> None:
     create, add_rule, restrict = 444, 445, 446
     write_file, read_file, read_folder = 2, 4, 8
     version = _call("syscall", create, None, 0, 1)
     everything = (1 << (13 + (version >= 2) + (version >= 3))) - 1
     rules = [(scratch, everything), (Path(os.devnull), read_file | write_file)]
-    for path, whole in _all_but(_libraries(), hidden):
-        rules.append((path, (read_file if whole else 0) | (read_folder if path.is_dir() else 0)))
+    for path, whole, is_folder in readable(tuple(hidden)):
+        rules.append((path, (read_file if whole else 0) | (read_folder if is_folder else 0)))
     ruleset = _call("syscall", create, struct.pack("Q", everything), 8, 0)
     for path, access in rules:
         handle = os.open(path, os.O_PATH)

@@ -1,18 +1,17 @@
 """A classroom while a command works in it: its records, its gradebook and its rosters."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from nbgrader import api
-from sqlalchemy.exc import DBAPIError
-
 from grader.classroom import gradebook, layout
 from grader.classroom.gradebook import Book
 from grader.classroom.layout import Assignment, Classroom
 from grader.classroom.people import People
+from grader.classroom.processes import Processes
 from grader.classroom.record import ByHand, Mark, Record
 from grader.classroom.scores import Context, Scores, scores_of
 from grader.classroom.store import Store
@@ -21,8 +20,10 @@ from grader.errors import UnusableInput
 
 
 class Term:
-    def __init__(self, classroom: Classroom, book: api.Gradebook) -> None:
-        self.classroom, self._gradebook = classroom, book
+    def __init__(
+        self, classroom: Classroom, database: sqlite3.Connection, processes: Processes
+    ) -> None:
+        self.classroom, self._gradebook, self.processes = classroom, database, processes
         self.store, self.people = Store(classroom), People(classroom)
         self.batch: set[tuple[str, str]] = set()
         """The assignment and the student of each submission that this command was given."""
@@ -47,7 +48,7 @@ class Term:
         return self._books[assignment]
 
     def commit(self) -> None:
-        self._gradebook.db.commit()
+        self._gradebook.commit()
 
     def with_formgraders_marks(self, record: Record) -> Record:
         """What was entered since the last run is about the attempt that the formgrader showed."""
@@ -94,13 +95,8 @@ class Term:
 
 
 @contextmanager
-def opened(folder: Path) -> Iterator[Term]:
-    classroom = layout.open_classroom(folder)
-    try:
-        with classroom.in_use(), gradebook.open_book(classroom.root) as book:
-            yield Term(classroom, book)
-    except DBAPIError as error:
-        raise UnusableInput(
-            f"Cannot use {classroom.root / 'gradebook.db'}: {error.orig}. If the disk is full, "
-            "make room. Then run this again."
-        ) from None
+def opened(folder: Path, processes: Processes | None = None) -> Iterator[Term]:
+    classroom, processes = layout.open_classroom(folder), processes or Processes(folder)
+    own = processes.folder if processes.temporary else None
+    with classroom.in_use(own), processes, gradebook.opened(classroom.root) as database:
+        yield Term(classroom, database, processes)

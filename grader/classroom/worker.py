@@ -111,8 +111,9 @@ def _warm_up(settings: Settings) -> Course:
         torch.optim.SGD([torch.zeros(1)])
     import torch.fx.experimental.symbolic_shapes as _  # noqa: F401  backward() imports it, and sympy.
 
-    gc.collect()
+    sandbox.readable(tuple(map(Path, settings.hidden)))
     gc.freeze()
+    gc.enable()
     return course
 
 
@@ -207,7 +208,3 @@ def main() -> None:
             status = INTERRUPTED
         finally:
             os._exit(status)
-
-
-if __name__ == "__main__":
-    main()

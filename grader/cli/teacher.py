@@ -1,5 +1,6 @@
 """Commands for an instructor: course, grade, mark, regrade, formgrader and gradescope."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -93,11 +94,27 @@ def grade(
 
     With no submissions, bring the reports up to date.
     """
-    need("nbgrader", "classroom")
-    from grader.classroom import batches, summary
+    from grader.classroom.processes import Processes
 
-    batch = batches.Batch(submissions, roster, column, handed_in, jobs)
-    return summary.tell(batches.grade(folder, batch, _progress))
+    with Processes(folder) as processes:
+        if submissions:
+            processes.head_start()
+        with _importing():
+            from grader.classroom import batches, summary
+
+        batch = batches.Batch(submissions, roster, column, handed_in, jobs)
+        return summary.tell(batches.grade(folder, batch, _progress, processes))
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """The garbage collector would otherwise walk through all of PyTorch, again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager
@@ -137,7 +154,6 @@ def mark(folder: Path, assignment: str, student: str, **edit: Any) -> int:
 
     A SCORE or a penalty of `auto` takes your own away again.
     """
-    need("nbgrader", "classroom")
     from grader.classroom import corrections, summary
 
     lines, changed = corrections.mark(folder, assignment, student, corrections.Edit(**edit))
@@ -153,7 +169,6 @@ def mark(folder: Path, assignment: str, student: str, **edit: Any) -> int:
 @click.option("--course", type=PATH, metavar="DIR", help="The course that has the correction.")
 def regrade(folder: Path, assignment: str, apply: bool, course: Path | None) -> int:
     """Show whose marks would change, now that an exercise has been corrected."""
-    need("nbgrader", "classroom")
     from grader.checking import course as courses
     from grader.classroom import corrections, summary
 

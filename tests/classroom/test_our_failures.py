@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from grader.classroom import batches, corrections, layout, runner
+from grader.classroom import batches, corrections, layout
 from grader.classroom.batches import Batch
 from grader.classroom.corrections import Edit
+from grader.classroom.processes import Processes
 from tests.classroom_kit import (
     FULL,
     doubled,
@@ -33,7 +34,7 @@ BLANK = dict.fromkeys(FULL, "")
 def test_a_worker_that_cannot_write_its_results_gives_no_mark(classroom, tmp_path, monkeypatch):
     import resource
 
-    start = runner.Runner._start
+    start = Processes.start
 
     def cramped(self):
         process = start(self)
@@ -42,7 +43,7 @@ def test_a_worker_that_cannot_write_its_results_gives_no_mark(classroom, tmp_pat
 
     inbox = write_folder(tmp_path / "in", {"ada/a.ipynb": solved(classroom)})
     with monkeypatch.context() as patch:
-        patch.setattr(runner.Runner, "_start", cramped)
+        patch.setattr(Processes, "start", cramped)
         assert batches.grade(classroom, Batch(inbox)).failure
     assert scores(grades(classroom)["ada"]) == BLANK
     assert not batches.grade(classroom, Batch()).failure
@@ -51,8 +52,8 @@ def test_a_worker_that_cannot_write_its_results_gives_no_mark(classroom, tmp_pat
 
 @on_linux
 def test_an_answer_that_is_killed_from_outside_gives_no_mark(classroom, tmp_path, monkeypatch):
-    workers, start, done = [], runner.Runner._start, threading.Event()
-    monkeypatch.setattr(runner.Runner, "_start", lambda s: workers.append(start(s)) or workers[-1])
+    workers, start, done = [], Processes.start, threading.Event()
+    monkeypatch.setattr(Processes, "start", lambda s: workers.append(start(s)) or workers[-1])
 
     def kill_children():
         while not done.wait(0.3):
