@@ -127,7 +127,7 @@ def measure(root: Path, size: int, runs: int, stock: float) -> None:
     speeds = [f"{stock * size / each:.0f}x" for each in (middle, max(times), min(times))]
     print(
         f"{size} submissions: {middle / size:.3f} s each, {speeds[0]} stock ({speeds[1]} to "
-        f"{speeds[2]}), peak {peak:.0f} MB; one late student takes {late / middle:.1%} of the whole",
+        f"{speeds[2]}), peak {peak:.0f} MB; one late student {late / middle:.1%}",
         flush=True,
     )
 

@@ -75,7 +75,7 @@ def test_lab_check_and_explain(python, tmp_path):
         each.name for each in ROOT.glob("notebooks/*.ipynb")
     )
     results = json.loads(grader("check", "--json", *copied, python=python).stdout)["results"]
-    assert len({each["file"] for each in results}) == len(copied)
+    assert len({each["file"] for each in results}) == len(copied) - 1  # Not the practice.
     assert {each["reason"] for each in results} <= {"stale", "value", "gradient", "memory"}
     done = grader("explain", DATA / "programs/raises/residual_conv_block.py", python=python)
     assert done.returncode == 1 and "y += x" in done.stderr
@@ -92,6 +92,8 @@ def test_an_instructors_own_course_from_new_to_marks(python, tmp_path):
     run("check", f"my course/solutions/{lesson}/{lesson}.ipynb", *own)
     run("workshop", "day", *own)
     assert final_score(execute(read_notebook(f"day/{lesson}.ipynb"))) == (0, 2)
+    run("site", "site", *own)
+    assert (tmp_path / "site" / "field-guide.html").exists()
     run("course", "class", *own)
     notebook = released(tmp_path / "class", lesson)
     packaged = next(

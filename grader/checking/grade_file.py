@@ -65,7 +65,7 @@ def plan(
     if more:
         others = more([name for name in program.names if name not in names])
         names |= dict.fromkeys(others.lesson_of, others)
-    if names:
+    if names or any(f'grader.setup("{courses.PRACTICE}"' in cell.source for cell in cells):
         return program, names
     for statement in program.statements:
         if isinstance(error := statement.node, SyntaxError):

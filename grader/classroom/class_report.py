@@ -30,7 +30,7 @@ _CSS = theme.themed_css(
 .clinic h1{{font-size:22px;margin:10px 0 0}}.clinic.bare .text{{color:{theme.MUTED}}}
 .three{{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(330px,100%),1fr));gap:10px}}
 .three div.clinic table td{{white-space:normal!important}}.three table{{width:100%}}
-.three thead{{display:none}}body>div.clinic{{max-width:none}}</style>"""
+.three th:only-child{{display:none}}body>div.clinic{{max-width:none}}</style>"""
 )
 
 
@@ -99,7 +99,7 @@ def _needs_you(standing: Standing) -> Card:
 def _missing(standing: Standing) -> Card:
     absent = [_who(Student(each.id, each.name)) for each in standing.missing or ()]
     late = [
-        f"{_who(each.student)}, {each.late}" + (f" (−{each.penalty:g})" if each.penalty else "")
+        _who(each.student) + (f", {each.late}" if each.late != "late" else "")
         for each in standing.scores
         if each.late
     ]
@@ -139,9 +139,12 @@ def _teach_again(standing: Standing) -> Card:
             )
         elif row.mark and row.mark.reason != "passed":
             wrong[row.exercise, _mistake(standing.assignment, row)] += 1
+    # Each exercise's commonest mistake comes first, so that one hard quiz does not fill the list.
+    ranked = sorted(wrong.items(), key=lambda each: (-each[1], each[0]))
+    first = {name: (name, what) for (name, what), _ in reversed(ranked)}
     table = [
         [f"{n}\u00a0of\u00a0{asked[name]}", f"`{name}`: {what}"]
-        for (name, what), n in sorted(wrong.items(), key=lambda each: (-each[1], each[0]))
+        for (name, what), n in sorted(ranked, key=lambda each: each[0] not in first.values())
     ]
     blocks = _list(["students", "mistake"], table) or [Text("No mistake was found.")]
     return Card("note", "What to teach again", blocks)

@@ -92,9 +92,11 @@ class Table:
     rows: Sequence[Sequence[str]]
 
     def html(self) -> str:
+        is_wordy = any(len(row[-1]) > 40 for row in self.rows) and len(self.header) > 2
         head = "".join(f"<th {_LEFT}>{escape(cell)}</th>" for cell in self.header)
         rows = ("".join(f"<td {_LEFT}>{_inline(cell)}</td>" for cell in row) for row in self.rows)
-        return f"<table><tr>{head}</tr>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+        start = '<table class="wordy">' if is_wordy else "<table>"  # A phone stacks its cells.
+        return f"{start}<tr>{head}</tr>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
 
     def __str__(self) -> str:
         rows = [[cell.replace("`", "") for cell in row] for row in (self.header, *self.rows)]

@@ -49,7 +49,9 @@ div.clinic summary{{cursor:pointer;color:{theme.BLUE};margin:6px 0;display:list-
 @media (max-width:560px){{div.clinic .line{{display:block}}div.clinic .line b{{display:block}}
  div.clinic .line>.where{{max-width:none;display:block;text-align:left}}
  div.clinic table :is(th,td):not(:last-child){{white-space:normal}}
- div.clinic table :is(th,td){{padding-right:8px}}}}
+ div.clinic table :is(th,td){{padding-right:8px}}div.clinic table.wordy th{{display:none}}
+ div.clinic table.wordy tr{{display:flex;flex-wrap:wrap}}div.clinic table.wordy td{{border:none}}
+ div.clinic table.wordy td:last-child{{width:100%;padding-bottom:12px}}}}
 .clinic.bare{{border:none;padding:0}}
 """.replace("\n", "")
 )
