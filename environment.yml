@@ -19,6 +19,10 @@ dependencies:
   - expecttest
   - libcst
   - cloudpickle
+  - charset-normalizer
+  - segno
+  - myst-nb
+  - furo
   - hatchling
   - pip
   - pip:

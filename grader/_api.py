@@ -119,6 +119,8 @@ def setup(
     name = (
         f" ({torch.cuda.get_device_name(bound.device)})" if bound.device.startswith("cuda") else ""
     )
+    if str(device or os.environ.get("GRADER_DEVICE")).startswith("mps"):
+        name = ", because mps has no float64"
     print(f"Ready: PyTorch {torch.__version__} on {bound.device}{name}.")
 
 

@@ -13,6 +13,8 @@ def need(module: str, extra: str = "") -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        remedy = f'Run `pip install ".[{extra}]"` in the Autograd Clinic folder.'
+        remedy = (
+            f'Install Autograd Clinic with that extra: in its folder, `pip install ".[{extra}]"`.'
+        )
         remedy = remedy if extra else f"Run `pip install {module}`."
         raise UnusableInput(f"This needs {error.name}, which is not installed. {remedy}") from None

@@ -1,7 +1,9 @@
 """The repository setting, and the install line and Colab links that are built from it."""
 
 import re
+import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote
 
 from grader.checking.course import Course
@@ -47,6 +49,20 @@ def repository(name: str, ref: str = "") -> Repository:
     return Repository(name, ref)
 
 
+def from_remote(folder: Path, ref: str = "") -> Repository | None:
+    """The GitHub repository that the checkout around a folder was cloned from."""
+    start = next(each for each in (folder.resolve(), *folder.resolve().parents) if each.is_dir())
+    try:
+        done = subprocess.run(["git", "remote", "-v"], cwd=start, capture_output=True, text=True)
+    except OSError:
+        return None
+    remotes = re.findall(
+        rf"^(\S+)\s+\S*?[@/]github\.com(?::\d+/|[:/])({_GITHUB}?)(?:\.git)?/? ", done.stdout, re.M
+    )
+    best = min(remotes, key=lambda each: each[0] != "origin", default=None)
+    return repository(best[1], ref) if best else None
+
+
 def configured(course: Course) -> Repository | None:
     settings = course.settings
     return repository(settings["repo"], settings.get("ref", "")) if settings.get("repo") else None
@@ -56,6 +72,7 @@ def configure(course: Course, chosen: Repository | None) -> None:
     """Write the setting, and leave the rest of the file as it is."""
     text = course.settings_file.read_text(encoding="utf-8")
     text = re.sub(r"^(repo|ref) *=.*\n?", "", text, flags=re.MULTILINE).rstrip("\n") + "\n"
-    if chosen:
-        text += f'repo = "{chosen.name}"\n' + (f'ref = "{chosen.ref}"\n' if chosen.ref else "")
+    if chosen:  # At the top, as any later line may be inside a table.
+        ref = f'ref = "{chosen.ref}"\n' if chosen.ref else ""
+        text = f'repo = "{chosen.name}"\n{ref}{text}'
     course.settings_file.write_bytes(text.encode())

@@ -1,4 +1,4 @@
-"""Run a lesson's notebook in a fresh kernel, as a reader would."""
+"""Run a notebook in a fresh kernel, as a reader would."""
 
 import os
 import sys
@@ -7,47 +7,42 @@ from pathlib import Path
 from typing import Any
 
 from grader.building import cells, notebooks
+from grader.building.cells import Json
 from grader.checking.course import Course, Lesson
 from grader.errors import UnusableInput, need
 
 SECONDS = 300
 """For one cell."""
+_KERNEL = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
 
 
-def run(course: Course, lesson: Lesson, worked: bool = False) -> Any:
+def bound(course: Course, lesson: Lesson, worked: bool = False) -> list[Json]:
+    """A lesson's cells as they are now, which find their course from any folder."""
+    made = notebooks.lesson_cells(course, lesson, worked)
+    return notebooks.rebound(made, lesson, "import grader", repr(str(course.root)))
+
+
+def run(course: Course, name: str, made: list[Json]) -> Any:
     """Return the notebook with its outputs. A cell that raises is the author's error."""
     nbclient, nbformat = need("nbclient", "lab"), need("nbformat", "lab")
-    made = notebooks.lesson_cells(course, lesson, worked)
-    made = notebooks.rebound(made, lesson, "import grader", repr(str(course.root)))
     notebook = nbformat.reads(cells.dump(made).decode(), 4)
     client = nbclient.NotebookClient(notebook, timeout=SECONDS, shutdown_kernel="immediate")
     client.coalesce_streams = True
-    # This Python's own kernel, whichever one the name "python3" stands for on this machine.
-    client.km = manager = client.create_kernel_manager()
-    manager.kernel_spec.argv = [
-        sys.executable,
-        "-m",
-        "ipykernel_launcher",
-        "-f",
-        "{connection_file}",
-    ]
+    client.km = client.create_kernel_manager()
+    client.km.kernel_spec.argv = _KERNEL  # "python3" may name another Python on this machine.
+    folder = course.root / "notebooks"
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         open(os.devnull, "wb") as nowhere,
     ):
-        environment = os.environ | {"GRADER_PROGRESS": str(Path(scratch, "progress.db"))}
-        folder = notebooks.learner_path(course, lesson).parent
+        own = {"GRADER_PROGRESS": str(Path(scratch, "progress.db")), "OMP_NUM_THREADS": "1"}
+        start = str(folder if folder.is_dir() else scratch)
         try:
-            return client.execute(
-                cwd=str(folder if folder.is_dir() else scratch),
-                env=environment,
-                stderr=nowhere,
-                cleanup_kc=True,
-            )
+            return client.execute(cwd=start, env=os.environ | own, stderr=nowhere, cleanup_kc=True)
         except nbclient.exceptions.CellExecutionError as error:
             problem = f"{error.ename}: {error.evalue}"
         except (nbclient.exceptions.CellTimeoutError, nbclient.exceptions.DeadKernelError):
-            problem = f"it ran for over {SECONDS} seconds, or ended the kernel"
-    last = [cell for cell in notebook.cells if cell.get("metadata", {}).get("execution")][-1]
-    start = last.source.strip().partition("\n")[0]
-    raise UnusableInput(f"{lesson.name}: the cell that starts `{start}` fails. {problem}")
+            problem = f"It ran for over {SECONDS} seconds, or ended the kernel."
+    last = [cell for cell in notebook.cells if cell.metadata.get("execution")][-1]
+    first_line = last.source.strip().partition("\n")[0]
+    raise UnusableInput(f"{name}: the cell that starts `{first_line}` fails. {problem}")

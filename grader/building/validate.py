@@ -68,7 +68,7 @@ def _is_edited(course: Course) -> bool:
 def crashes(course: Course, lesson: Lesson) -> Iterator[str]:
     for worked in (False, True):
         try:
-            running.run(course, lesson, worked)
+            running.run(course, lesson.name, running.bound(course, lesson, worked))
         except UnusableInput as error:
             yield str(error)
             return

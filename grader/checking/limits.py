@@ -170,4 +170,5 @@ def choose_device(wanted: str | torch.device | None) -> str:
             f"The device {device} is not available here. Use cpu, or on Colab choose "
             "Runtime > Change runtime type > GPU."
         )
-    return str(device)
+    # The lessons need float64, which Apple's GPU lacks.
+    return "cpu" if device.type == "mps" else str(device)

@@ -22,7 +22,12 @@ from grader.checking.course import Course
 from grader.checking.exercise import Exercise, FindLines, Function, Quiz, Reason
 from grader.checking.faults import Failed, Fault, NoGraph, WrongGradients
 from grader.checking.observation import FailureKind, Observation
-from grader.drawing.cards import Block, Card, Code, Text, prose, words
+from grader.drawing.cards import Block, Card, Code, Line, Text, prose, words
+
+_ON_THE_CPU = (
+    "This was judged on the CPU, because it mixes a CPU tensor of its own with the GPU's. That "
+    "costs nothing here. In your own code, give a new tensor `device=x.device`."
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,14 @@ def check(
             return decide(course, name, [rehearsal], cases)
         device = "cpu"
     seen = examine.examine(function, exercise, cases, expected, device, limits.SECONDS)
+    mixed = next(
+        (s.failure for s in seen if s.failure and s.failure.kind is FailureKind.DEVICES), None
+    )
+    if mixed and device != "cpu":
+        # In the notebook, where the GPU is the default device, this answer works.
+        outcome = check(course, name, function, "cpu", cases)
+        made = [Line("made", place, blamed=False) for place in mixed.made_on_cpu]
+        return replace(outcome, blocks=[Text(_ON_THE_CPU), *made, *outcome.blocks])
     return decide(course, name, seen, cases)
 
 

@@ -113,7 +113,7 @@ def results(root: Path) -> dict[str, Any]:
         )
         with (
             Processes(root) as own,
-            Runner(assignment, [root / "submission"], 1, own, must_hide_files=True) as runner,
+            Runner(assignment, [root / "submission"], own, must_hide_files=True) as runner,
         ):
             marked = marking.marked(paper, runner.observe(paper.job), None)
     except UnusableInput as error:

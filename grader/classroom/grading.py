@@ -10,7 +10,7 @@ from grader.checking.files import Cell
 from grader.classroom import marking
 from grader.classroom.layout import Assignment
 from grader.classroom.marking import Marked, Paper
-from grader.classroom.processes import Processes
+from grader.classroom.processes import Processes, can_fork
 from grader.classroom.record import Attempt, Record
 from grader.classroom.runner import OurFailure, Runner, Seen
 from grader.errors import UnusableInput
@@ -30,7 +30,7 @@ Done = tuple[Due, Marked | OurFailure | UnusableInput]
 
 def default_jobs() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 8)
+    return min((cores or 1) + can_fork(), 8)  # One more keeps the cores busy between jobs.
 
 
 class Grading:
@@ -44,7 +44,7 @@ class Grading:
             return
         jobs = min(self._jobs, len(todo))
         try:
-            runner = Runner(assignment, self._private, jobs, self._processes)
+            runner = Runner(assignment, self._private, self._processes)
         except OSError as error:
             failure = OurFailure(f"{error.filename or 'the temporary folder'}: {error.strerror}")
             yield from ((each, failure) for each in todo)

@@ -52,7 +52,7 @@ class Execute(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
         submitted = files.parse(nbformat.writes(nb).encode(), f"{assignment.name}.ipynb")
         own = [each for each in submitted if not bundle.is_library(each.source)]
         paper = marking.paper(assignment, own, student.id)
-        with Processes(classroom.root) as processes, Runner(assignment, [], 1, processes) as runner:
+        with Processes(classroom.root) as processes, Runner(assignment, [], processes) as runner:
             marked = marking.marked(paper, runner.observe(paper.job), runner)
         points = gradebook.points(classroom.root, assignment.name)
         record = Record(student, assignment.name, (Attempt("", result=marked.result),))

@@ -1,11 +1,14 @@
 """Start and stop the workers' processes. This imports no PyTorch, so one can be started early."""
 
 import hashlib
+import io
+import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -13,6 +16,7 @@ from typing import Self
 import grader
 
 Process = subprocess.Popen[bytes]
+_START_SECONDS, _KILLED = 120, -9
 _NEEDED = ("PATH", "SYSTEMROOT", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME")
 
 
@@ -95,3 +99,43 @@ class Processes:
         with suppress(OSError, IndexError):
             return (self.folder / "log").read_text("utf-8", "replace").splitlines()[-1]
         return ""
+
+
+class Worker:
+    """With `fork`, it runs many jobs at once. Without, it runs one and ends."""
+
+    def __init__(self, process: Process, settings: Path, fork: bool) -> None:
+        self.process, self._fork, self.is_alive = process, fork, True
+        self._endings: dict[str, tuple[int, float]] = {}
+        self._changed = threading.Condition()
+        self._send(str(settings))
+        if fork:
+            threading.Thread(target=self._listen, daemon=True).start()
+
+    def run(self, folder: Path, seconds: float) -> tuple[int, float]:
+        """The job's exit status, and the processor time that it used, where that is known."""
+        self._send([str(folder), seconds, self._fork])
+        if not self._fork:
+            with suppress(subprocess.TimeoutExpired):
+                return self.process.wait(seconds + _START_SECONDS), 0
+            return 1, 0
+        with self._changed:
+            self._changed.wait_for(lambda: str(folder) in self._endings or not self.is_alive)
+            return self._endings.pop(str(folder), (_KILLED, 0))
+
+    def _send(self, request: object) -> None:
+        assert self.process.stdin
+        with suppress(OSError, ValueError):  # If it has died, its listener says so.
+            self.process.stdin.write(json.dumps(request).encode() + b"\n")
+
+    def _listen(self) -> None:
+        assert self.process.stdout
+        with suppress(OSError, ValueError):
+            for line in io.BufferedReader(self.process.stdout):  # type: ignore[type-var]
+                folder, status, used = json.loads(line)
+                with self._changed:
+                    self._endings[folder] = status, used
+                    self._changed.notify_all()
+        with self._changed:
+            self.is_alive = False
+            self._changed.notify_all()

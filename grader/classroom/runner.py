@@ -1,13 +1,11 @@
 """Send answers to worker processes, and get plain observations back."""
 
 import json
-import queue
 import shutil
-import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
@@ -21,12 +19,11 @@ from grader.checking.exercise import Exercise
 from grader.checking.observation import Failure, FailureKind, Observation
 from grader.classroom import sandbox, worker
 from grader.classroom.layout import Assignment
-from grader.classroom.processes import Process, Processes, can_fork
+from grader.classroom.processes import Processes, Worker, can_fork
 from grader.classroom.repair import Reading
 from grader.classroom.worker import Job, Settings, Start, Task
 from grader.errors import UnusableInput
 
-_START_SECONDS = 120
 _ROOM = 2**20
 _OURS = (worker.OUR_FAILURE, worker.INTERRUPTED, -1, -2, -3, -7, -9, -15, -24, -25)
 """The signals are those that come from outside, or from a limit of the machine's."""
@@ -55,13 +52,12 @@ class Seen(NamedTuple):
 
 
 class Runner:
-    """A pool of `jobs` workers. `observe` may be called from that many threads."""
+    """`observe` may be called from several threads at once."""
 
     def __init__(
         self,
         assignment: Assignment,
         private: Sequence[Path],
-        jobs: int,
         processes: Processes,
         must_hide_files: bool = False,
     ) -> None:
@@ -69,7 +65,7 @@ class Runner:
         self.protections: set[str] | None = None
         """Those that held in every job so far."""
         self._closed = False
-        self._idle: queue.SimpleQueue[Process] = queue.SimpleQueue()
+        self._starting = threading.Lock()
         self._processes, self._folder = processes, processes.folder
         self._settings_file = Path(self._folder, "settings.json")
         course = assignment.course
@@ -77,8 +73,7 @@ class Runner:
         secrets = [*private, assignment.secret.folder, Path(grader.__file__).with_name("course")]
         secrets += [] if must_hide_files else [assignment.root]
         try:
-            # They import PyTorch while the references are run here.
-            started = [self._processes.start() for _ in range(jobs if self.fork else 0)]
+            first = processes.start() if self.fork else None  # It imports PyTorch meanwhile.
             names = [
                 n for n in assignment.lesson.exercises if isinstance(course.exercise(n), Exercise)
             ]
@@ -90,8 +85,7 @@ class Runner:
                 must_hide_files,
             )
             atomic.write(self._settings_file, json.dumps(serialize.encode(self.settings)).encode())
-            for process in started:
-                self._idle.put(self._configured(process))
+            self._worker = first and Worker(first, self._settings_file, self.fork)
         except BaseException:
             self.close()
             raise
@@ -179,32 +173,17 @@ class Runner:
         return self._processes.last_words() or killed
 
     def _dispatch(self, folder: Path, seconds: float) -> Ending:
-        if self._closed:
-            raise OurFailure("the run was stopped")
-        process = self._idle.get() if self.fork else self._configured(self._processes.start())
-        assert process.stdin and process.stdout
+        with self._starting:
+            if self._closed:
+                raise OurFailure("the run was stopped")
+            if not self.fork or not self._worker or not self._worker.is_alive:
+                self._worker = Worker(self._processes.start(), self._settings_file, self.fork)
+            own = self._worker
         started = time.monotonic()
-        try:
-            process.stdin.write(json.dumps([str(folder), seconds, self.fork]).encode() + b"\n")
-            if not self.fork:
-                return Ending(process.wait(seconds + _START_SECONDS), starved=True)
-            status, used = json.loads(process.stdout.readline())
-            return Ending(status, 2 * used < time.monotonic() - started)
-        except subprocess.TimeoutExpired:
-            return Ending(1, starved=True)
-        except (OSError, ValueError):
-            if self.fork and not self._closed:
-                self._processes.stop(process)
-                process = self._configured(self._processes.start())
-            return Ending(-9, starved=True)
-        finally:
-            self._idle.put(process) if self.fork else self._processes.stop(process)
-
-    def _configured(self, process: Process) -> Process:
-        assert process.stdin
-        with suppress(OSError):
-            process.stdin.write(f"{self._settings_file}\n".encode())
-        return process
+        status, used = own.run(folder, seconds)
+        if not self.fork:
+            self._processes.stop(own.process)
+        return Ending(status, 2 * used < time.monotonic() - started)
 
 
 def task(course: Course, name: str, cases: Sequence[CaseId]) -> Task:

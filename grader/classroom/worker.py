@@ -8,16 +8,15 @@ and a socket to ask for unconfined siblings on, and would send back pickles.
 import faulthandler
 import gc
 import json
-import math
 import mmap
 import os
+import select
 import signal
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 import torch
 
@@ -182,29 +181,45 @@ def _send(results: TextIO, value: object) -> None:
     results.flush()
 
 
-def _wait(child: int, seconds: float) -> tuple[int, float]:
-    """Its exit status, and the processor time that it used."""
-    signal.signal(signal.SIGALRM, lambda *_: os.kill(child, signal.SIGKILL))
-    signal.alarm(math.ceil(seconds))
-    _, status, usage = os.wait4(child, 0)
-    timed_out = not signal.alarm(0)
-    return 1 if timed_out else os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
+def _job(folder: str, settings: Settings, course: Course) -> NoReturn:
+    status = OUR_FAILURE
+    try:
+        _work(Path(folder), settings, course)
+        status = 0
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    finally:
+        os._exit(status)
+
+
+def _reap(running: dict[int, tuple[str, float]]) -> None:
+    """Report each child that has ended: its folder, its exit status and its processor time."""
+    for child, (folder, end) in list(running.items()):
+        if is_late := time.monotonic() > end:
+            os.kill(child, signal.SIGKILL)
+        ended, status, usage = os.wait4(child, 0 if is_late else os.WNOHANG)
+        if ended:
+            del running[child]
+            code = 1 if is_late else os.waitstatus_to_exitcode(status)
+            print(json.dumps([folder, code, usage.ru_utime + usage.ru_stime]), flush=True)
 
 
 def main() -> None:
-    settings = serialize.decode(Settings, json.loads(Path(sys.stdin.readline()[:-1]).read_bytes()))
+    requests = open(0, "rb", buffering=0)  # noqa: SIM115  A buffer would hide lines from select().
+    settings_file = Path(json.loads(requests.readline()))
+    settings = serialize.decode(Settings, json.loads(settings_file.read_bytes()))
     with limits.contained():
         course = _warm_up(settings)
-    for line in sys.stdin:
-        folder, seconds, fork = json.loads(line)
-        if fork and (child := os.fork()):
-            print(json.dumps(_wait(child, seconds)), flush=True)
-            continue
-        status = OUR_FAILURE
-        try:
-            _work(Path(folder), settings, course)
-            status = 0
-        except KeyboardInterrupt:
-            status = INTERRUPTED
-        finally:
-            os._exit(status)
+    running: dict[int, tuple[str, float]] = {}
+    while True:
+        if running and not select.select([requests], [], [], 0.004)[0]:
+            _reap(running)
+        elif line := requests.readline():
+            folder, seconds, fork = json.loads(line)
+            if not fork or not (child := os.fork()):
+                _job(folder, settings, course)
+            running[child] = folder, time.monotonic() + seconds
+        else:
+            break
+    for child in running:  # The grader itself has been killed.
+        os.kill(child, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Commands that make notebooks: build, workshop and new."""
+"""Commands that make notebooks: build, workshop, site and new."""
 
 from pathlib import Path
 
@@ -77,10 +77,11 @@ def workshop(
     """Write notebooks that run on Colab with nothing installed."""
     from grader.building import links
     from grader.building import workshop as workshops
+    from grader.building.workshop_pages import NO_REPOSITORY
     from grader.checking import course as courses
 
     loaded = courses.load(course)
-    repository = links.repository(repo, ref or "") if repo else None
+    repository = links.repository(repo, ref or "") if repo else links.from_remote(folder, ref or "")
     for path in workshops.write(loaded, loaded.select(lessons), folder, repository):
         say(f"wrote {path}")
     if repository:
@@ -89,6 +90,41 @@ def workshop(
             f"The links work once these notebooks are in {where} of {repository.name}, on "
             f"{repository.ref or 'main'}."
         )
+    else:
+        say(NO_REPOSITORY)
+    return 0
+
+
+@click.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.option("--repo", metavar="OWNER/NAME", help="By default, the git remote's.")
+@click.option(
+    "--ref", metavar="REF", help="The branch that will hold the site. By default, gh-pages."
+)
+@course_option
+def site(folder: Path, repo: str | None, ref: str | None, course: Path | None) -> int:
+    """Build the course as a static site, with its Colab notebooks."""
+    from grader.building import links
+    from grader.building import site as sites
+    from grader.checking import course as courses
+
+    loaded, branch = courses.load(course), ref or sites.BRANCH
+    if repo:
+        repository: links.Repository | None = links.repository(repo, branch)
+    else:
+        repository = links.from_remote(folder, branch) or links.from_remote(
+            loaded.root if course else Path(), branch
+        )
+    if repository and not repository.on_github:
+        raise UnusableInput("Colab opens links only from GitHub. Give --repo as OWNER/NAME.")
+    sites.write(loaded, folder, repository, lambda line: say(line, error=True))
+    say(f"wrote {folder / 'index.html'}")
+    if repository:
+        say(
+            f"The Colab buttons work once these files are at the top of {repository.name}, on {branch}."
+        )
+    else:
+        say("It has downloads, but no Open in Colab buttons. To get those, add --repo OWNER/NAME.")
     return 0
 
 
@@ -118,4 +154,4 @@ def new(folder: Path, lesson: str | None, exercise: str | None, template: str) -
     return 0
 
 
-COMMANDS = (build, workshop, new)
+COMMANDS = (build, workshop, site, new)

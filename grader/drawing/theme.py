@@ -44,6 +44,10 @@ SANS = "Helvetica,Arial,'Liberation Sans',sans-serif"
 MONO = "Menlo,'DejaVu Sans Mono','Liberation Mono','Courier New',monospace"
 DARK_CSS = ",".join(f"{page} .clinic" for page in _DARK_PAGES) + f"{{{_DARK_VARIABLES}}}"
 SYSTEM_DARK_CSS = f"@media (prefers-color-scheme:dark){{.clinic{{{_DARK_VARIABLES}}}}}"
+SITE_DARK_CSS = (
+    f"body[data-theme=dark] .clinic{{{_DARK_VARIABLES}}}"
+    f"@media (prefers-color-scheme:dark){{body:not([data-theme=light]) .clinic{{{_DARK_VARIABLES}}}}}"
+)
 
 
 def themed_css(css: str) -> str:

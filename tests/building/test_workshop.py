@@ -4,11 +4,12 @@ import base64
 import io
 import re
 import shutil
+import subprocess
 import zipfile
 
 import pytest
 
-from grader.building import bundle, cells, links, notebooks, workshop
+from grader.building import bundle, cells, links, notebooks, routes, workshop
 from grader.checking import course, quoting
 from grader.checking.exercise import FindLines, Quiz
 from grader.errors import UnusableInput
@@ -33,24 +34,55 @@ def test_a_workshop_is_small_repeatable_and_linked(tmp_path):
     workshop.write(COURSE, LESSONS, folder, links.repository("some-org/some.repo", "v1"))
     assert first == {path: path.read_bytes() for path in written}
     page = (folder / "index.html").read_text(encoding="utf-8")
+    assert page.count('<a class="qr"') == len(LESSONS)
     base = "https://colab.research.google.com/github/some-org/some.repo/blob/v1/events/day%201/"
-    assert set(re.findall(r'href="([^"]+)"', page)) == {
+    assert set(re.findall(r'href="([^"#]+)"', page)) == {
         f"{base}{name}.ipynb" for name in COURSE.lessons
     }
 
 
 def test_a_notebook_that_was_worked_in_is_not_overwritten(tmp_path):
-    (path,) = workshop.write(COURSE, COURSE.select(["02"]), tmp_path, None)
+    path, *_ = workshop.write(COURSE, COURSE.select(["02"]), tmp_path, None)
     path.write_bytes(path.read_bytes().replace(b"    out *= 2", b"    out = out * 2"))
     with pytest.raises(UnusableInput, match="would be lost"):
         workshop.write(COURSE, COURSE.select(["02"]), tmp_path, None)
 
 
-@pytest.mark.parametrize("minutes", workshop.ROUTES)
-def test_a_route_starts_at_the_beginning_and_fills_its_time(minutes):
-    route = workshop.route(COURSE, LESSONS, minutes)
-    assert route[0] is LESSONS[0]
-    assert minutes - 20 < sum(each.minutes for each in route) <= minutes
+def test_each_route_fills_its_time_and_the_middle_one_has_the_optimizer_and_a_silent_fault():
+    found = routes.of(COURSE, LESSONS)
+    assert [sum(stop.minutes for stop in each.stops) for each in found] == [45, 90, 180]
+    assert {"04-recurrent", "09-silent"} <= {stop.lesson.name for stop in found[1].stops}
+    for stop in (stop for each in found for stop in each.stops):
+        assert set(re.findall(r"\w+_\w+", stop.task)) <= set(stop.lesson.exercises)
+    fitted = routes.of(COURSE, COURSE.select(["01", "05"]))
+    assert [[stop.lesson.name[:2] for stop in each.stops] for each in fitted[:2]] == [
+        ["05"],
+        ["01", "05"],
+    ]
+
+
+def test_the_hosts_own_page_is_kept_and_a_missing_repository_is_explained(tmp_path):
+    (tmp_path / "index.html").write_bytes(b"mine")
+    for _ in range(2):
+        _, page, sheet = workshop.write(COURSE, COURSE.select(["01"]), tmp_path, None)
+    assert (tmp_path / "index.html").read_bytes() == b"mine" and page.name == "workshop.html"
+    assert b"--repo" in page.read_bytes() and b'href="01-partial-relu.ipynb"' in page.read_bytes()
+    assert b"activate_part:" in sheet.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        ("git@github.com:some-org/clinic.git", "some-org/clinic"),
+        ("https://user:secret@github.com/some-org/my.clinic", "some-org/my.clinic"),
+        ("ssh://git@github.com/some-org/clinic.git/", "some-org/clinic"),
+        ("https://example.org/some-org/clinic.git", None),
+    ],
+)
+def test_the_repository_comes_from_the_git_remote(url, name, tmp_path):
+    for command in (["init", "-q"], ["remote", "add", "origin", url]):
+        subprocess.run(["git", *command], cwd=tmp_path, check=True)
+    assert getattr(links.from_remote(tmp_path / "not" / "made"), "name", None) == name
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import grader
-from grader.checking import cases, course, observe
+from grader.checking import cases, course, examine, observe, verdict
 from grader.checking.arguments import Arguments
 from grader.checking.dice import Dice
 from grader.checking.exercise import Exercise
@@ -63,3 +63,24 @@ def test_a_check_ignores_and_restores_the_default_device():
 )
 def test_an_absent_device(device, words):
     assert words in grader.check(COURSE.reference("doubled_relu"), device=device).message
+
+
+def test_on_a_gpu_an_answer_with_its_own_cpu_tensor_is_judged_on_the_cpu(monkeypatch):
+    def doubled_relu(x):
+        return x.relu() * torch.full(x.shape, 2.0)
+
+    real = examine.examine
+
+    def on_meta(function, exercise, cases, expected, device, seconds):
+        device = "meta" if device == "cuda" else device  # It mixes with the CPU no better.
+        return real(function, exercise, cases, expected, device, seconds)
+
+    monkeypatch.setattr(examine, "examine", on_meta)
+    outcome = verdict.check(COURSE, "doubled_relu", doubled_relu, "cuda")
+    assert outcome.passed and "judged on the CPU" in outcome.message
+
+
+def test_mps_gives_way_to_the_cpu_and_says_why(monkeypatch, capsys):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    grader.setup("00", device="mps")
+    assert "on cpu, because mps has no float64" in capsys.readouterr().out

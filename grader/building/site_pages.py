@@ -1,0 +1,124 @@
+"""What the site's pages say: the front page, each lesson as it ran, and the manual."""
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from html import escape
+from typing import Any
+
+from grader.building import cells
+from grader.building.cells import Json
+from grader.building.handouts import Shelf
+from grader.building.notebooks import SETUP
+from grader.checking.course import Course, Lesson, read_text
+from grader.checking.exercise import Exercise
+from grader.drawing import theme
+from grader.locations import course_root
+
+FRONT = "front.md"
+GUIDE = "field-guide"
+MANUAL = ("tracing", "verifying", "checking", "teaching", "grading", "workshops", "authoring")
+_LINK = re.compile(r"(?<!!)\[([^\]\n]*)\]\((?!https?:|mailto:|#)([^)#\s]+)(#[^)]*)?\)")
+_NO_BUTTONS = (
+    "This site was built with no GitHub repository, so it has no Open in Colab buttons. Download a "
+    "notebook, and in Colab choose **File > Upload notebook**. To get the buttons, build the site "
+    "again with `grader site DIR --repo OWNER/NAME`."
+)
+
+
+def front_cells(course: Course) -> list[Json]:
+    file = course.root / "exercises" / FRONT
+    text = read_text(file) if file.exists() else f"# {course.title}"
+    parts = re.split(r"(?ms)^```python\n(.*?)\n```$", text)
+    own = [
+        (cells.code if at % 2 else cells.markdown)(each.strip()) for at, each in enumerate(parts)
+    ]
+    start = cells.code("%load_ext grader\nimport torch", nbgrader=cells.nbgrader(SETUP))
+    return [start, *(each for each in own if each["source"])]
+
+
+def sources(
+    course: Course, lessons: Sequence[Lesson], ran: Mapping[str, Any], shelf: Shelf
+) -> dict[str, bytes]:
+    docs = course_root() / "docs"
+    texts = {name: read_text(docs / f"{name}.md") for name in (GUIDE, *MANUAL, "development")}
+    known = {*ran, *texts}
+    found = {f"{name}.md": _relinked(text, known).encode() for name, text in texts.items()}
+    for lesson in lessons:
+        title, *rest = _shown(course, ran[lesson.name].cells, known)
+        heading, _, intro = title["source"].partition("\n")
+        start = f"{heading}\n\n{_buttons(lesson, shelf)}\n\n{intro}"
+        is_titled = heading.startswith("# ")
+        first = (
+            [cells.markdown(start)]
+            if is_titled
+            else [cells.markdown(f"# {lesson.title}\n\n{_buttons(lesson, shelf)}"), title]
+        )
+        found[f"{lesson.name}.ipynb"] = cells.dump([*first, *rest])
+    front = _shown(course, ran["index"].cells, known)
+    # The card already quotes the code.
+    front = [
+        {**c, "metadata": {"tags": ["remove-input"]}} if c["cell_type"] == "code" else c
+        for c in front
+    ]
+    found["index.ipynb"] = cells.dump(
+        [*front, cells.markdown(_contents(lessons, list(texts), shelf))]
+    )
+    found["_static/dark.css"] = theme.SITE_DARK_CSS.encode()
+    return found
+
+
+def _relinked(text: str, known: Collection[str]) -> str:
+    """The site is one folder. A link to a file that is not on it becomes its text."""
+
+    def link(old: re.Match[str]) -> str:
+        file = old[2].rpartition("/")[2]
+        return f"[{old[1]}]({file}{old[3] or ''})" if file.rpartition(".")[0] in known else old[1]
+
+    return _LINK.sub(link, text)
+
+
+def _shown(course: Course, notebook: Sequence[Any], known: Collection[str]) -> list[Json]:
+    """Without what gives an answer away, or makes sense only in a running notebook."""
+    found = []
+    for cell in json.loads(json.dumps(notebook)):
+        name, source = cells.grade_id(cell), cell["source"]
+        checked = name.removesuffix("-check") if name.endswith("-check") else ""
+        if (
+            name == SETUP
+            or source.startswith(("grader.progress(", "drill."))
+            or any(cells.has_tag(cell, tag) for tag in (cells.ANSWER_TAG, cells.NEXT_TAG))
+            or (checked and not isinstance(course.exercise(checked), Exercise))
+        ):
+            cell["outputs"], is_kept = [], source.startswith("drill.")
+            if not is_kept:
+                continue
+        if cell["cell_type"] == "markdown":
+            found.append(cells.markdown(_relinked(source, known)))
+        else:
+            outputs = [
+                o for o in cell["outputs"] if o.get("text") or any(o.get("data", {}).values())
+            ]
+            tags = ["remove-input"] if checked else []
+            found.append({**cells.code(source, tags=tags), "outputs": outputs})
+    return found
+
+
+def _buttons(lesson: Lesson, shelf: Shelf) -> str:
+    colab = shelf.colab(lesson.name)
+    opening = f'<a class="button main" href="{escape(colab)}">Open in Colab</a> ' if colab else ""
+    download = f'<a class="button" href="{escape(lesson.name)}.ipynb" download>Download</a>'
+    return f'<span class="buttons">{opening}{download}</span>'
+
+
+def _contents(lessons: Sequence[Lesson], manual: Sequence[str], shelf: Shelf) -> str:
+    rows = (
+        f"| [{each.title.replace('|', '&#124;')}]({each.name}.ipynb) | {each.minutes or ''} | {_buttons(each, shelf)} |"
+        for each in lessons
+    )
+    table = "\n".join(["| Lesson | Minutes | |", "| --- | --- | --- |", *rows])
+    trees = (
+        f"```{{toctree}}\n:hidden:\n:caption: {caption}\n" + "\n".join(["", *names, "```"])
+        for caption, names in (("Lessons", [each.name for each in lessons]), ("Manual", manual))
+    )
+    return "\n\n".join(["## Lessons", "" if shelf.repository else _NO_BUTTONS, table, *trees])
