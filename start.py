@@ -131,7 +131,8 @@ def install_torch(build: str) -> None:
         raise SystemExit(
             f"pip has no PyTorch 2.6 or newer for Python {platform.python_version()} on "
             f"{platform.system()} {platform.machine()}. {newest} Use a 64-bit Python 3.11 to 3.13. "
-            "On an Intel Mac, use `conda env create -f environment.yml`, or open the lessons in Colab."
+            "On an Intel Mac, use `conda env create -f environment.yml`, or open the lessons "
+            "in Colab."
         )
     raise failure
 

@@ -39,7 +39,7 @@ def made(course: Course, lessons: Sequence[Lesson], shelf: Shelf) -> dict[str, b
         return {**cell, "source": _LOCAL_LINK.sub(link, cell["source"])} if is_text else cell
 
     for lesson, following in zip(lessons, [*lessons[1:], None], strict=False):
-        onward = following and notebooks.link_onward(following, f"{following.name}.ipynb")
+        onward = notebooks.link_onward(following, f"{following.name}.ipynb") if following else None
         notebook = bundle.standalone(course, lesson, onward=onward)
         found[f"{lesson.name}.ipynb"] = cells.dump(list(map(relinked, notebook)))
     return found

@@ -1,4 +1,4 @@
-"""The course as a static site. The lessons are run here, and Sphinx with MyST-NB makes the pages."""
+"""The course as a static site. The lessons are run here, and Sphinx makes the pages."""
 
 import hashlib
 import json

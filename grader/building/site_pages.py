@@ -113,7 +113,8 @@ def _buttons(lesson: Lesson, shelf: Shelf) -> str:
 
 def _contents(lessons: Sequence[Lesson], manual: Sequence[str], shelf: Shelf) -> str:
     rows = (
-        f"| [{each.title.replace('|', '&#124;')}]({each.name}.ipynb) | {each.minutes or ''} | {_buttons(each, shelf)} |"
+        f"| [{each.title.replace('|', '&#124;')}]({each.name}.ipynb) "
+        f"| {each.minutes or ''} | {_buttons(each, shelf)} |"
         for each in lessons
     )
     table = "\n".join(["| Lesson | Minutes | |", "| --- | --- | --- |", *rows])

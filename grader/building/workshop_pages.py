@@ -19,7 +19,8 @@ NO_REPOSITORY = (
 )
 _COMMON = f"""
 html{{color-scheme:light dark}}h1{{font-size:1.7em;margin:0}}p{{margin:.3em 0 .7em}}
-body{{margin:0;padding:2.5vh 3vw;font:17px/1.35 {theme.SANS};color:{theme.INK};background:{theme.PAPER}}}
+body{{margin:0;padding:2.5vh 3vw;font:17px/1.35 {theme.SANS};color:{theme.INK};
+ background:{theme.PAPER}}}
 a{{color:{theme.BLUE};font-weight:700;text-decoration:none}}a:hover{{text-decoration:underline}}
 small{{color:{theme.MUTED};font-size:.85em;font-weight:400}}"""
 _PAGE = f"""
@@ -70,10 +71,14 @@ def page(course: Course, lessons: Sequence[Lesson], routes: Sequence[Route], she
 
     def way(route: Route) -> str:
         stops = "".join(
-            f"<li>{link(each.lesson)} <small>{each.minutes}\u00a0min. {_text(each.task)}</small></li>"
+            f"<li>{link(each.lesson)} "
+            f"<small>{each.minutes}\u00a0min. {_text(each.task)}</small></li>"
             for each in route.stops
         )
-        return f"<div><h2>{route.minutes} minutes</h2><p>{_text(route.about)}</p><ol>{stops}</ol></div>"
+        return (
+            f"<div><h2>{route.minutes} minutes</h2>"
+            f"<p>{_text(route.about)}</p><ol>{stops}</ol></div>"
+        )
 
     how = "Open a lesson in Colab, then choose Runtime > Run all. There is nothing to install."
     if not shelf.repository:
@@ -115,7 +120,8 @@ def run_sheet(course: Course, lessons: Sequence[Lesson], routes: Sequence[Route]
         show = notes.get("show", "Run its first example, and ask which line wrote to the tensor.")
         expect = notes.get("expect") or list(_mistakes(course, lesson))[:2]
         listed = "".join(f"<li>{_text(each)}</li>" for each in expect)
-        rows += f"<tr><td><b>{_text(lesson.title)}</b></td>{times}<td>{_text(show)}</td><td><ul>{listed}</ul></td></tr>"
+        rows += f"<tr><td><b>{_text(lesson.title)}</b></td>{times}"
+        rows += f"<td>{_text(show)}</td><td><ul>{listed}</ul></td></tr>"
     heads = [
         "lesson",
         *(f"{each.minutes} min" for each in routes),
@@ -126,8 +132,8 @@ def run_sheet(course: Course, lessons: Sequence[Lesson], routes: Sequence[Route]
         f"{course.title}: the host's run sheet",
         _SHEET,
         "<p><b>Before you start,</b> open each link yourself and choose Run all. Everyone needs a "
-        "Google account, and nobody needs a GPU. Colab warns that Google did not write the notebook, "
-        "so tell people to choose Run anyway. The times are estimates.</p>"
+        "Google account, and nobody needs a GPU. Colab may warn that Google did not write the "
+        "notebook, so tell people to choose Run anyway. The times are estimates.</p>"
         f"<table><tr>{''.join(f'<th>{each}</th>' for each in heads)}</tr>{rows}</table>"
         "<p><b>If someone is stuck,</b> check that they have run the first two cells, and the cell "
         'that they edited. Then have them run <code>grader.hint("name")</code>. Someone who '

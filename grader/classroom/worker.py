@@ -12,6 +12,7 @@ import mmap
 import os
 import select
 import signal
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -108,8 +109,6 @@ def _warm_up(settings: Settings) -> Course:
             cases.make(exercise, cases.plain()[0])
     if len(variants.names(course.settings)) > 2:
         torch.optim.SGD([torch.zeros(1)])
-    import torch.fx.experimental.symbolic_shapes as _  # noqa: F401  backward() imports it, and sympy.
-
     sandbox.readable(tuple(map(Path, settings.hidden)))
     gc.freeze()
     gc.enable()
@@ -205,6 +204,8 @@ def _reap(running: dict[int, tuple[str, float]]) -> None:
 
 
 def main() -> None:
+    import torch.fx.experimental.symbolic_shapes as _  # noqa: F401  backward() imports it, and sympy.
+
     requests = open(0, "rb", buffering=0)  # noqa: SIM115  A buffer would hide lines from select().
     settings_file = Path(json.loads(requests.readline()))
     settings = serialize.decode(Settings, json.loads(settings_file.read_bytes()))

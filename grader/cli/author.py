@@ -121,7 +121,8 @@ def site(folder: Path, repo: str | None, ref: str | None, course: Path | None) -
     say(f"wrote {folder / 'index.html'}")
     if repository:
         say(
-            f"The Colab buttons work once these files are at the top of {repository.name}, on {branch}."
+            f"The Colab buttons work once these files are at the top of {repository.name}, "
+            f"on {branch}."
         )
     else:
         say("It has downloads, but no Open in Colab buttons. To get those, add --repo OWNER/NAME.")

@@ -46,7 +46,8 @@ DARK_CSS = ",".join(f"{page} .clinic" for page in _DARK_PAGES) + f"{{{_DARK_VARI
 SYSTEM_DARK_CSS = f"@media (prefers-color-scheme:dark){{.clinic{{{_DARK_VARIABLES}}}}}"
 SITE_DARK_CSS = (
     f"body[data-theme=dark] .clinic{{{_DARK_VARIABLES}}}"
-    f"@media (prefers-color-scheme:dark){{body:not([data-theme=light]) .clinic{{{_DARK_VARIABLES}}}}}"
+    "@media (prefers-color-scheme:dark)"
+    f"{{body:not([data-theme=light]) .clinic{{{_DARK_VARIABLES}}}}}"
 )
 
 

@@ -1,5 +1,6 @@
 """Sphinx's settings for the course's site."""
 
+from pathlib import Path
 from typing import Any
 
 from docutils import nodes
@@ -14,7 +15,7 @@ html_theme = "furo"
 html_static_path = ["_static"]
 html_css_files = ["site.css", "dark.css"]
 html_js_files = ["search.js"]
-html_search_scorer = "scorer.js"
+html_search_scorer = str(Path(__file__).with_name("scorer.js"))
 html_copy_source = html_show_copyright = html_use_index = False
 html_math_renderer = "mathml"
 
