@@ -1,6 +1,7 @@
 """Run a notebook in a fresh kernel, as a reader would."""
 
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -36,9 +37,12 @@ def run(course: Course, name: str, made: list[Json]) -> Any:
         open(os.devnull, "wb") as nowhere,
     ):
         own = {"GRADER_PROGRESS": str(Path(scratch, "progress.db")), "OMP_NUM_THREADS": "1"}
-        start = str(folder if folder.is_dir() else scratch)
+        if folder.is_dir():  # A lesson may read the files beside it, and may write others.
+            shutil.copytree(folder, scratch, dirs_exist_ok=True)
         try:
-            return client.execute(cwd=start, env=os.environ | own, stderr=nowhere, cleanup_kc=True)
+            return client.execute(
+                cwd=scratch, env=os.environ | own, stderr=nowhere, cleanup_kc=True
+            )
         except nbclient.exceptions.CellExecutionError as error:
             problem = f"{error.ename}: {error.evalue}"
         except (nbclient.exceptions.CellTimeoutError, nbclient.exceptions.DeadKernelError):
