@@ -80,6 +80,15 @@ def test_a_standalone_lesson_runs_from_an_empty_folder(name, solved, runtime, tm
     assert "Download .ipynb" in notebook.cells[-1].source
 
 
+def test_the_practice_notebook_runs_from_an_empty_folder(runtime, tmp_path):
+    notebook = read_notebook(workshop.write(COURSE, [COURSE.practice], tmp_path, None)[0])
+    next(
+        c for c in notebook.cells if "drill.predict" in c.source
+    ).source += '\ndrill.predict("silent")'
+    assert_lesson_holds(execute(notebook, "empty", "colab"))
+    assert "To read again: Lesson" in "".join(map(text_of, notebook.cells))
+
+
 @pytest.mark.parametrize("name", COURSE.lessons)
 def test_a_for_credit_lesson_runs_without_its_answer_cells(name, runtime, tmp_path):
     lesson = COURSE.lessons[name]

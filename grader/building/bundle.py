@@ -7,6 +7,7 @@ import json
 import textwrap
 import zipfile
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -75,10 +76,22 @@ def zipped(contents: Mapping[str, bytes], executable: tuple[str, ...] = ()) -> b
 def library(*packages: str) -> dict[str, bytes]:
     files = [file for folder in ("", *packages) for file in (_PACKAGE / folder).glob("*.*")]
     files = [file for file in files if file.suffix in (".py", ".js", ".css")]
-    return {
-        f"grader/{file.relative_to(_PACKAGE).as_posix()}": read_text(file).encode()
-        for file in files
-    }
+    return {f"grader/{file.relative_to(_PACKAGE).as_posix()}": _carried(file) for file in files}
+
+
+@cache
+def _carried(file: Path) -> bytes:
+    """Docstrings that no user sees are a seventh of a notebook. Every line keeps its number."""
+    text = read_text(file)
+    if file.suffix != ".py" or file.parent.name in (_PACKAGE.name, "cli", "notebook"):
+        return text.encode()
+    lines = text.split("\n")
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            first, last = node.lineno - 1, node.end_lineno or node.lineno
+            if not lines[first][: node.col_offset].strip():
+                lines[first:last] = [" " * node.col_offset + "...", *[""] * (last - first - 1)]
+    return "\n".join(lines).encode()
 
 
 def course_files(course: Course, lesson: Lesson) -> dict[str, bytes]:

@@ -24,11 +24,12 @@ body{{margin:0;padding:2.5vh 3vw;font:17px/1.35 {theme.SANS};color:{theme.INK};
 a{{color:{theme.BLUE};font-weight:700;text-decoration:none}}a:hover{{text-decoration:underline}}
 small{{color:{theme.MUTED};font-size:.85em;font-weight:400}}"""
 _PAGE = f"""
-h2{{font-size:1.15em;margin:.9em 0 .3em}}ol{{margin:0;padding-left:1.3em}}li{{margin:.3em 0}}
+h2{{font-size:1.15em;margin:.9em 0 .3em}}ol{{margin:0;padding:0;list-style:none}}li{{margin:.3em 0}}
 .row{{display:grid;gap:14px;grid-template-columns:repeat(auto-fill,minmax(min(230px,100%),1fr))}}
 .routes{{grid-template-columns:repeat(auto-fit,minmax(min(300px,100%),1fr))}}
 .row>div{{border:1px solid {theme.RULE};border-radius:8px;padding:10px 14px}}
-.row h2{{margin-top:0}}.qr{{display:block;margin-top:8px}}.qr svg{{width:100%;display:block}}
+.row>div:has(.qr){{display:flex;flex-direction:column}}
+.row h2{{margin-top:0}}.qr{{margin-top:auto}}.qr svg{{width:100%;display:block}}
 .large{{display:none}}.large svg{{height:min(80vh,90vw)}}
 .large:target{{display:flex;position:fixed;inset:0;flex-direction:column;align-items:center;
  justify-content:center;gap:12px;font-size:1.8em;background:{theme.PAPER}}}"""

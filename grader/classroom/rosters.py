@@ -116,7 +116,7 @@ def load(
             return _moodle(name, header, people, lessons, at)
     if not any(char.isalpha() for each in keys for char in each):
         header, rows = ["id", *(f"column {n + 2}" for n in range(len(header) - 1))], [header, *rows]
-    if {"id", *_LOGINS} & set(map(key, header)):
+    if rows and {"id", *_LOGINS} & set(map(key, header)):
         return _plain(header, rows, lessons)
     raise UnusableInput(
         f"{name} is neither a Canvas gradebook nor a Moodle grading worksheet, and has no column "

@@ -89,6 +89,11 @@ def test_moodle_changes_only_the_grades_of_those_graded(save, tmp_path):
     assert filled(save(MOODLE), standings, tmp_path)[0] == [expected[n] for n in (0, 1, 4)]
 
 
+def test_names_in_several_scripts_are_read_as_they_are(tmp_path):
+    rows, _ = filled(CANVAS.replace("Section 1", "堵贵磋究", 1), [stands("104", 8)], tmp_path)
+    assert (rows[2][0], rows[2][4]) == ("Élève, Délta", "堵贵磋究")
+
+
 def test_a_translated_worksheet(tmp_path):
     header = (
         "ID,Vollständiger "
