@@ -7,7 +7,6 @@ import argparse
 import os
 import random
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,6 @@ from grader.locations import path_with_scripts
 
 COURSE = course.load()
 LESSON = COURSE.lesson("02")
-TUNED = 'c = get_config()\nc.Execute.shutdown_kernel = "immediate"\n'
 
 
 def answer(name: str, student: int, dice: random.Random) -> str:
@@ -61,75 +59,63 @@ def submit(classroom: Path, folder: Path, students: range) -> None:
         path.write_bytes(cells.dump(notebook))
 
 
-def timed(folder: Path, *commands: list[str]) -> tuple[float, float]:
-    """Run commands side by side. Return the seconds, and the largest process's peak in MB."""
-    start, peak = time.perf_counter(), 0
-    environment = os.environ | {"PATH": path_with_scripts()}
-    running = [
-        subprocess.Popen(
-            [sys.executable, "-m", *each],
-            cwd=folder,
-            env=environment,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        for each in commands
-    ]
-    for process in running:
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, process.args
-        peak = max(peak, usage.ru_maxrss)
-    return time.perf_counter() - start, peak / 1024
+def timed(folder: Path, *command: str) -> tuple[float, float]:
+    """The seconds, and the largest process's peak in MB."""
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, "-m", *command],
+        cwd=folder,
+        env=os.environ | {"PATH": path_with_scripts()},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def stock_seconds(root: Path, students: int) -> float:
+    """For one submission, without feedback."""
+    classroom = root / "stock"
+    shutil.rmtree(classroom, ignore_errors=True)
+    shutil.copytree(root / "blank", classroom)
+    (classroom / "nbgrader_config.py").unlink()
+    submit(classroom, classroom / "submitted", range(students))
+    return timed(classroom, "nbgrader", "autograde", LESSON.name)[0] / students
+
+
+def our_seconds(root: Path, size: int) -> tuple[float, float, float]:
+    """For the class; for the whole download again, with one more notebook; and the peak in MB."""
+    inbox, classroom = root / "in", root / "ours"
+    for folder in (inbox, classroom):
+        shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(root / "blank", classroom)
+    submit(classroom, inbox, range(size))
+    seconds, peak = timed(root, "grader", "grade", classroom.name, inbox.name)
+    assert len(list(classroom.glob("feedback/*/*/*.html"))) == size
+    submit(classroom, inbox, range(size, size + 1))
+    return seconds, timed(root, "grader", "grade", classroom.name, inbox.name)[0], peak
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("sizes", nargs="*", type=int, default=[100, 1000])
-    parser.add_argument(
-        "--stock", type=int, default=10, help="submissions that stock nbgrader grades"
-    )
+    parser.add_argument("--stock", type=int, default=6, help="submissions for stock nbgrader")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
-        timed(root, ["grader", "course", "blank", LESSON.name])
-        stock = {}
-        for label, config, processes in (
-            (("stock", "", 1), ("stock, two processes", TUNED, 2)) if options.stock else ()
-        ):
-            classroom = shutil.copytree(root / "blank", root / label)
-            (classroom / "nbgrader_config.py").write_text(config, encoding="utf-8")
-            submit(classroom, classroom / "submitted", range(options.stock))
-            shares = ["*"] if processes == 1 else ["*[02468]", "*[13579]"]
-            commands = (
-                ["nbgrader", "autograde", LESSON.name, f"--student={each}"] for each in shares
-            )
-            stock[label] = timed(classroom, *commands)[0] / options.stock
-            print(f"{label}: {stock[label]:.2f} s a submission, without feedback", flush=True)
-        for size in options.sizes:
-            measure(root, size, options.runs, stock.get("stock", 0))
-
-
-def measure(root: Path, size: int, runs: int, stock: float) -> None:
-    """The late student's batch is the whole download again, with one more notebook in it."""
-    inbox, classroom = root / f"in-{size}", root / "ours"
-    submit(root / "blank", inbox, range(size))
-    times = []
-    for _ in range(runs):
-        shutil.rmtree(classroom, ignore_errors=True)
-        shutil.copytree(root / "blank", classroom)
-        seconds, peak = timed(root, ["grader", "grade", classroom.name, inbox.name])
-        assert len(list(classroom.glob("feedback/*/*/*.html"))) == size
-        times.append(seconds)
-    submit(root / "blank", inbox, range(size, size + 1))
-    late = timed(root, ["grader", "grade", classroom.name, inbox.name])[0]
-    middle = statistics.median(times)
-    speeds = [f"{stock * size / each:.0f}x" for each in (middle, max(times), min(times))]
-    print(
-        f"{size} submissions: {middle / size:.3f} s each, {speeds[0]} stock ({speeds[1]} to "
-        f"{speeds[2]}), peak {peak:.0f} MB; one late student {late / middle:.1%}",
-        flush=True,
-    )
+        timed(root, "grader", "course", "blank", LESSON.name)
+        for _ in range(options.runs):  # In turns, as a machine's speed drifts.
+            stock = stock_seconds(root, options.stock)
+            print(f"stock: {stock:.2f} s each", flush=True)
+            for size in options.sizes:
+                seconds, late, peak = our_seconds(root, size)
+                print(
+                    f"{size}: {seconds / size:.3f} s each, {stock * size / seconds:.0f}x stock, "
+                    f"peak {peak:.0f} MB; one late student {late / seconds:.1%}",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ The sample was made by that release. Its class's notebook carries no library, to
 """
 
 import json
+import re
 import shutil
 import zipfile
 
@@ -60,6 +61,10 @@ def test_a_class_in_mid_term_keeps_its_marks_and_its_rules(tmp_path):
     after = grades(classroom)
     assert {student: after[student] for student in before} == before
     assert scores(after["late"]) == scores(before["ada"])
+    shutil.copy(inbox / "ada" / "a.ipynb", inbox / "bob")
+    assert re.search(
+        r"changed +1\n  bob .* another attempt stands", grader("grade", classroom, inbox).stdout
+    )
 
 
 @pytest.mark.slow

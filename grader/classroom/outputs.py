@@ -17,7 +17,7 @@ from grader.classroom.intake import Student
 from grader.classroom.layout import digest
 from grader.classroom.record import Published, Record
 from grader.classroom.rosters import MOODLE
-from grader.classroom.scores import PENALTY, Scores
+from grader.classroom.scores import PENALTY, Scores, as_published
 from grader.classroom.store import Shown
 from grader.classroom.term import Term
 
@@ -139,20 +139,7 @@ def _page(term: Term, record: Record) -> Path:
 def _publish(term: Term, record: Record, scores: Scores, source: Path | None) -> Published:
     """Write one student's own files, unless they already say this."""
     classroom, attempt, old = term.classroom, record.standing, record.published or Published()
-    assignment = classroom.assignments[record.assignment]
-    rules = attempt.result.rules if attempt and attempt.result else ""
-    new = Published(
-        digest(f"{scores}{rules}".encode(errors="replace"))[:24],
-        scores.attempt,
-        rules,
-        digest(repr((sorted(record.by_hand.items()), record.penalty)).encode(errors="replace"))[
-            :16
-        ],
-        None if scores.needs_you else scores.total,
-        scores.out_of,
-        _entry(record, scores).penalty,
-        old.copy,
-    )
+    assignment, new = classroom.assignments[record.assignment], as_published(record, scores)
     page = _page(term, record)
     autograded, copy = (
         classroom.notebook(stage, assignment.name, record.student.id)
@@ -169,14 +156,15 @@ def _publish(term: Term, record: Record, scores: Scores, source: Path | None) ->
     # The repaired notebook goes where nbgrader looks, over nothing but an earlier copy of ours.
     if shown.answers and not (source and copy.is_relative_to(source)):
         content = cells.dump(repair.notebook(assignment.release, shown.answers), None)
-        if not copy.exists() or digest(copy.read_bytes()) in (old.copy, digest(content)):
+        theirs = (digest(each.read_bytes()) for each in copy.parent.glob("*.ipynb"))
+        if set(theirs) <= {old.copy, digest(content)}:
             atomic.write(copy, content)
             return replace(new, copy=digest(content))
     return new
 
 
 def _change(old: Published | None, new: Published, scores: Scores) -> list[Change]:
-    if old is None or (old.total, old.out_of) == (new.total, new.out_of) or not old.by_hand:
+    if old is None or (old.total, old.out_of) == (new.total, new.out_of):
         return []
     reasons = {
         "another attempt stands": old.attempt != new.attempt,

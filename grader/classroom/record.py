@@ -162,11 +162,11 @@ def _settles(one: Attempt, rivals: Attempt) -> bool:
 
 
 def _is_newer(one: Attempt, other: Attempt) -> bool:
+    if one.attachment and other.attachment and one.attachment != other.attachment:
+        return one.attachment > other.attachment
     if one.is_undated or other.is_undated:
         # All that is known of it is that it was handed in before it was graded.
         return other.is_undated and one.first_seen[0] >= other.first_seen[0] - _ZIP_CLOCK
-    if one.attachment and other.attachment and one.attachment != other.attachment:
-        return one.attachment > other.attachment
     # A file that is dated both before and after another may be a copy, or a return to old work.
     came_back = other.last_dated > max(one.first_seen[0], one.last_dated, other.first_seen[0])
     return one.first_seen > other.first_seen and not came_back

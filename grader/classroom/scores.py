@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from grader.classroom.intake import Student
-from grader.classroom.layout import Assignment
-from grader.classroom.record import Attempt, ByHand, Mark, Record
+from grader.classroom.layout import Assignment, digest
+from grader.classroom.record import Attempt, ByHand, Mark, Published, Record
 from grader.drills import variants
 
 PENALTY = "late penalty"
@@ -84,6 +84,24 @@ def scores_of(record: Record, context: Context) -> Scores:
         late,
         round(min(penalty, earned), 2),
         attempt.id if attempt else "",
+    )
+
+
+def as_published(record: Record, scores: Scores) -> Published:
+    result = record.standing and record.standing.result
+    rules, by_hand = (
+        result.rules if result else "",
+        (sorted(record.by_hand.items()), record.penalty),
+    )
+    return Published(
+        digest(f"{scores}{rules}".encode(errors="replace"))[:24],
+        scores.attempt,
+        rules,
+        digest(repr(by_hand).encode(errors="replace"))[:16],
+        None if scores.needs_you else scores.total,
+        scores.out_of,
+        scores.penalty if record.penalty is None else record.penalty,
+        record.published.copy if record.published else "",
     )
 
 

@@ -1,8 +1,11 @@
 """Keep records on disk, each with its attempts' cells and cards beside it."""
 
 import json
+import re
 import time
+import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -100,6 +103,16 @@ class Store:
             return None
         raise UnusableInput(f"{file} was written by a newer Autograd Clinic. Upgrade it.")
 
+    def _prefix_in_feedback(self, assignment: str, student: Student) -> str:
+        """Format 1 kept the name of a student's file only in the last batch's feedback.zip."""
+        page = self._classroom.notebook("feedback", assignment, student.id).with_suffix(".html")
+        last = self._classroom.root / "reports" / "feedback.zip"
+        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(last) as archive:
+            for name in archive.namelist():
+                if f"_{student.id}_" in name and archive.read(name) == page.read_bytes():
+                    return name.rpartition("feedback")[0]
+        return ""
+
     def _migrated(self, old: dict[str, Any], graded_at: float) -> Record:
         """Format 1 held one attempt's marks and cards. Its answers are in the autograded copy."""
         name, student = old["assignment"], Student(**old["student"])
@@ -114,8 +127,12 @@ class Store:
             tuple(old["repairs"]),
             tuple(old["untouched"]),
         )
+        prefix = self._prefix_in_feedback(name, student)
+        attachment = re.search(r"_(\d+)_$", prefix)
         attempt = Attempt(
             old["key"] or "unreadable",
+            prefix=prefix,
+            attachment=int(attachment[1]) if attachment else 0,
             # Any file that can be read takes the place of one that could not.
             first_seen=(graded_at if marks else 0, 0),
             late_in_lms="late" in notes or None,

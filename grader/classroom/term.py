@@ -13,7 +13,7 @@ from grader.classroom.layout import Assignment, Classroom
 from grader.classroom.people import People
 from grader.classroom.processes import Processes
 from grader.classroom.record import ByHand, Mark, Record
-from grader.classroom.scores import Context, Scores, scores_of
+from grader.classroom.scores import Context, Scores, as_published, scores_of
 from grader.classroom.store import Store
 from grader.drills import variants
 from grader.errors import UnusableInput
@@ -31,7 +31,11 @@ class Term:
         """Why an attempt could not be run. It is never stored, so the next run tries again."""
         self._books: dict[str, Book] = {}
         for record in list(self.store.records.values()):
-            self.store.put(self.with_formgraders_marks(record))
+            record = self.with_formgraders_marks(record)
+            if record.published and not record.published.by_hand:  # It has come from format 1.
+                before = replace(as_published(record, self.scores(record)), digest="")
+                record = replace(record, published=before)
+            self.store.put(record)
 
     @property
     def current(self) -> list[str]:

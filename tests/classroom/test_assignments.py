@@ -76,6 +76,7 @@ def test_a_mistake_is_named_with_its_key(old, new, words, tmp_path):
         plan_of(FILE.replace(old, new), tmp_path)
 
 
+@pytest.mark.extended
 def test_every_exercise_works_outside_its_lesson(tmp_path):
     own = assembling.write(
         tmp_path, Plan("all", "All", dict.fromkeys(COURSE.lesson_of, 1)), COURSE, ""
@@ -148,6 +149,7 @@ def answered(root, login, drills_of=None, **answers):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_from_the_file_to_the_final_marks(tmp_path):
     root = tmp_path / "class"
     create(root, COURSE, [], [plan_of(FILE, tmp_path)])

@@ -140,6 +140,7 @@ def test_without_landlock_namespaces_hide_the_files(tmp_path):
     assert said == ["True", "False", "False"]
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(os.name == "nt", reason="Gradescope's scripts are for Linux")
 def test_the_gradescope_zip_runs_as_gradescope_lays_it_out(classroom, tmp_path):
     assert grader("gradescope", classroom, "02").returncode == 0
@@ -180,6 +181,9 @@ def test_the_gradescope_zip_runs_as_gradescope_lays_it_out(classroom, tmp_path):
         "after_published"
     ]
     assert "NOT GRADED" in results(b"{")["output"]
+    sandbox = root / "source" / "grader" / "classroom" / "sandbox.py"
+    sandbox.write_bytes(sandbox.read_bytes().replace(b"ways = [", b"ways = [] and ["))
+    assert "cannot hide the solutions" in results(solved(classroom))["output"]
     (root / "source" / "grader" / "classroom" / "marking.py").write_bytes(b"1 / 0")
     assert "the autograder failed" in results(solved(classroom))["output"]
 
