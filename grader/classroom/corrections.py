@@ -63,7 +63,8 @@ def _find(term: Term, name: str, student: str) -> Record:
         each for each in records if login_of(student) in term.people.logins(name, each.student)
     ]
     if len(found) != 1:
-        advice = courses.suggest([student], [each.student.id for each in records])
+        ids = [each.student.id for each in records]
+        advice = courses.suggest([student], ids) if ids else "Run `grader grade` first."
         raise UnusableInput(
             f"{name} has {len(found) or 'no'} submissions from {student!r}. {advice}"
         )

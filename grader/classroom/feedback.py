@@ -22,7 +22,8 @@ _FRAME = re.compile(r'(?s)<div class="clinic[^>]*><div class="title">.*?</div>(.
 def _body(row: Row, shown: Shown) -> str:
     """The stored card without its title, which has the automatic mark in it."""
     found = _FRAME.fullmatch(shown.html.get(row.exercise, ""))
-    return found[1] if found else ""
+    is_absent = row.is_untouched and row.mark and row.mark.reason == "error"
+    return found[1] if found and not is_absent else ""
 
 
 def _card(row: Row, score: float, parts: str) -> str:

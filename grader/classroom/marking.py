@@ -1,6 +1,6 @@
 """Mark one attempt: prepare it here, observe it in a worker, and judge it here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -84,10 +84,14 @@ def marked(paper: Paper, seen: Seen, workers: Runner | None) -> Marked:
         tuple(_mark(paper, each, answers.get(each.exercise, "")) for each in outcomes),
         {name: repair.fingerprint(answer) for name, answer in answers.items()},
         (*prepared.repairs, *reading.repairs),
-        reading.untouched,
+        (*reading.untouched, *(n for n in paper.drills if _never_fetched(n, prepared, answers))),
         prepared.login,
     )
     return Marked(result, Shown(answers, text, html), outcomes)
+
+
+def _never_fetched(name: str, prepared: Prepared, answers: Mapping[str, str]) -> bool:
+    return "grader.my_drill(" in prepared.written.get(name, "") and "def " not in answers[name]
 
 
 def _judge(paper: Paper, name: str, seen: Seen, workers: Runner | None) -> Outcome:

@@ -160,7 +160,7 @@ def _observe(
 ) -> list[Observation]:
     seconds = settings.seconds
     if not program.definitions(name):
-        return [Observation(grade_file.missing(course, name, program))]
+        return [Observation(grade_file.missing(course, name, program, list(job.starters)))]
     if isinstance(answer := program.load(name, seconds), Failure):
         return [Observation(answer)]
     if not (task := job.drills.get(name) or settings.tasks.get(name)):
