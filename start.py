@@ -19,6 +19,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -73,7 +74,7 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
 def run(*command: str | Path) -> str:
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     said = done.stdout.decode(errors="replace")
     if done.returncode:
         raise Failed(said)
@@ -150,14 +151,37 @@ def requirements(extra: str) -> list[str]:
     return sorted({each for each in found if not each.startswith("torch")})
 
 
-def install_tested(*wanted: str) -> None:
+def installer() -> list[str | Path]:
+    """The command for uv, with pip's index. It takes seconds where pip takes a minute."""
     try:
-        pip("--constraint", CONSTRAINTS, *wanted)
+        settings = run(PYTHON, "-m", "pip", "config", "list")
+        if "no-index" in settings:
+            return []
+        pip("uv")
+    except Failed:
+        return []
+    indexes = re.findall(r"^(\S+)\.index-url='(.*)'", settings, re.MULTILINE)
+    chosen = sorted(indexes, key=lambda each: each[0] != ":env:")[:1]
+    index = [f"--index-url={url}" for _, url in chosen]
+    return [PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON, "--native-tls", *index]
+
+
+def install(quick: list[str | Path], *wanted: str | Path) -> None:
+    if quick:
+        with suppress(Failed):
+            run(*quick, *wanted)
+            return
+    pip(*wanted)
+
+
+def install_tested(quick: list[str | Path], *wanted: str) -> None:
+    try:
+        install(quick, "--constraint", CONSTRAINTS.name, *wanted)
     except Failed as error:
         if cause(str(error)) != CAUSES[NO_WHEEL]:
             raise
-        say("The tested versions do not all suit this computer, so pip chooses others.")
-        pip(*wanted)
+        say("The tested versions do not all suit this computer, so others are chosen.")
+        install(quick, *wanted)
 
 
 def site_packages() -> Path:
@@ -208,20 +232,27 @@ def set_up(extra: str, build: str) -> None:
         say(f"Using the PyTorch {found.version} that you have.")
         borrowed.write_bytes(os.fsencode(str(found.locate_file(""))))
         has_torch = True
-    say("Installing JupyterLab, PyTorch and the course. This takes a minute or more, once ...")
-
-    def torch_and_course() -> None:
-        if not has_torch:
-            install_torch(build)
-        pip("--no-deps", "--editable", ROOT)
+    say("Installing JupyterLab, PyTorch and the course. This is done only once ...")
 
     with ThreadPoolExecutor() as pool:
-        beside = pool.submit(torch_and_course)
-        install_tested(*requirements(extra))
+        beside = pool.submit(lambda: has_torch or install_torch(build))
+        quick = installer()
+        install_tested(quick, *requirements(extra))
+        install(quick, "--no-deps", "--editable", ".")
         beside.result()
-    pip("torch")  # It is there, so this adds what it depends on.
+    if not borrowed.exists():
+        install(quick, "torch")  # It is there, so this adds what it depends on.
     for done in (chosen, stamp):
         done.touch()
+    warm_up()
+
+
+def warm_up() -> None:
+    """Compile what the first lesson imports, while JupyterLab starts."""
+    nowhere = subprocess.DEVNULL
+    subprocess.Popen(
+        [PYTHON, "-c", "import grader._api"], stdin=nowhere, stdout=nowhere, stderr=nowhere
+    )
 
 
 def cause(said: str) -> str:
@@ -235,6 +266,8 @@ def main(args: list[str]) -> int:
         return 2
     build = args.pop(0) if args[:1] in (["--gpu"], ["--cpu"]) else ""
     args = args or ["lab", str(ROOT / "work")]
+    # Nothing is compiled at installation, so Python has to keep what it compiles later.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     try:
         set_up(NEEDS.get(args[0], "lab"), build)
     except (Failed, OSError) as error:
@@ -244,8 +277,6 @@ def main(args: list[str]) -> int:
     except SystemExit as refusal:
         say(str(refusal))
         return 2
-    # Nothing was compiled at installation, so Python has to keep what it compiles now.
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [str(PYTHON), "-m", "grader", *args]
     if args[0] == "test":
         os.chdir(ROOT)

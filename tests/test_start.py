@@ -33,7 +33,9 @@ def start(tmp_path, monkeypatch):
         if "torch==" in command:
             (packages / "torch-2.dist-info").mkdir(exist_ok=True)
             (packages / "torch-2.dist-info" / "INSTALLER").touch()
+        return ""
 
+    module.warm_up = lambda: None
     module.run, module.site_packages, module.own_torch = run, lambda: packages, lambda: None
     module.sys = SimpleNamespace(**vars(module.sys) | {"platform": "linux"})
     module.shutil = SimpleNamespace(which=lambda _: None, rmtree=shutil.rmtree)
