@@ -235,7 +235,7 @@ def set_up(extra: str, build: str) -> None:
     say("Installing JupyterLab, PyTorch and the course. This is done only once ...")
 
     with ThreadPoolExecutor() as pool:
-        beside = pool.submit(lambda: has_torch or install_torch(build))
+        beside = pool.submit(lambda: None if has_torch else install_torch(build))
         quick = installer()
         install_tested(quick, *requirements(extra))
         install(quick, "--no-deps", "--editable", ".")

@@ -20,7 +20,7 @@ def seconds(commit: str, folder: Path) -> float:
     subprocess.run(["git", "checkout", "-q", commit], cwd=folder, check=True)
     # Not this environment's Python, whose PyTorch would be used.
     python = Path(sys.base_prefix, "bin", "python3")
-    environment = os.environ | {"PIP_NO_CACHE_DIR": "1"}
+    environment = os.environ | {"PIP_NO_CACHE_DIR": "1", "UV_NO_CACHE": "1"}
     start = time.perf_counter()
     for command in (
         [str(python), "start.py", "lab", "work", "--version"],
