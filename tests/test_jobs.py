@@ -112,10 +112,11 @@ def test_a_compiled_region_is_seen_into(name):
     [
         "all_reduce_on_softmax",
         "miss_recv_buffer_ddp",
-        pytest.param("all_reduce_on_softmax.fixed", marks=pytest.mark.extended),
-        pytest.param("false_alarm_fsdp2_ddp", marks=[pytest.mark.extended, cpu_fsdp2]),
+        "all_reduce_on_softmax.fixed",
+        pytest.param("false_alarm_fsdp2_ddp", marks=cpu_fsdp2),
     ],
 )
+@pytest.mark.extended
 def test_a_job_under_torchrun(name, tmp_path):
     path = HARD / f"{name}.py"
     launch = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--nproc-per-node", "2"]

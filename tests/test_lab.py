@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.browser import chromium, jupyter
 from tests.helpers import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 
 SMALLEST_TEXT = """svgs => Math.min(...svgs.flatMap(svg => [...svg.querySelectorAll("text")].map(
     text => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a)))"""

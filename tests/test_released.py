@@ -12,6 +12,7 @@ import pytest
 
 from grader.building import validate
 from grader.checking import course, grade_file
+from grader.classroom import assignment_file, batches
 from grader.classroom.create import create
 from tests.classroom_kit import grades, read_csv, scores, write_folder
 from tests.helpers import DATA, execute, final_score, grader, read_notebook
@@ -74,3 +75,16 @@ def test_an_old_notebook_in_a_new_class_is_marked_on_what_it_has(tmp_path):
     assert "does not count" in grader("grade", "new", "in").stdout
     rows = read_csv(tmp_path / "new" / "reports" / "grades.csv")
     assert [sum(int(row[key]) for row in rows) for key in ("score", "max_score")] == [8, 8]
+
+
+def test_a_class_with_records_in_format_2_opens_with_the_same_marks(tmp_path):
+    """It has an assignment file, a deadline, a roster, drills, hand marks and a penalty."""
+    with zipfile.ZipFile(DATA / "released" / "records-2.zip") as archive:
+        archive.extractall(tmp_path)
+    reports = tmp_path / "my-class" / "reports"
+    before = {each: read_csv(each) for each in reports.glob("*.csv")}
+    shutil.rmtree(reports)
+    summary = batches.grade(reports.parent, batches.Batch())
+    assert (summary.ran, summary.written.changes, len(before)) == (0, [], 2)
+    assert {each: read_csv(each) for each in before} == before
+    assert assignment_file.read(tmp_path / "homework-1.toml", COURSE).drills == 3

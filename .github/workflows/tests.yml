@@ -22,3 +22,5 @@ jobs:
         with:
           python-version: "3.11"
       - run: python start.py test -q
+      - if: runner.os == 'Linux'
+        run: python start.py test -q -m extended

@@ -14,6 +14,7 @@ from grader.errors import UnusableInput, need
 
 SECONDS = 300
 """For one cell."""
+AT_ONCE = min(os.cpu_count() or 1, 4)
 _KERNEL = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
 
 

@@ -40,7 +40,7 @@ def write(
     todo["index"] = site_pages.front_cells(course)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool,
+        ThreadPoolExecutor(running.AT_ONCE) as pool,
     ):
         source, built = shutil.copytree(_THEME, Path(scratch, "source")), Path(scratch, "built")
         ran = {}

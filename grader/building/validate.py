@@ -2,8 +2,9 @@
 
 import ast
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 
 from grader.building import cells, finite_differences, mutants, notebooks, running
@@ -32,7 +33,7 @@ def _edition(course: Course, lesson: Lesson) -> int:
     return notebooks.EDITION
 
 
-def drift(course: Course, lessons: Sequence[Lesson]) -> Iterator[str]:
+def drift(course: Course, lessons: Sequence[Lesson]) -> Generator[str, None, None]:
     due: dict[Path, bytes] = {}
     for lesson in lessons:
         due |= notebooks.outputs(course, [lesson], _edition(course, lesson))
@@ -44,34 +45,44 @@ def drift(course: Course, lessons: Sequence[Lesson]) -> Iterator[str]:
             yield f"notebooks/{path.name} belongs to no lesson. Delete it."
 
 
-def problems(course: Course, lessons: Sequence[Lesson]) -> Iterator[str]:
+def problems(course: Course, lessons: Sequence[Lesson]) -> Generator[str, None, None]:
     yield from drift(course, lessons)
-    for lesson in lessons:
-        yield from lesson_problems(course, lesson)
-        yield from crashes(course, lesson)
+    # The learner's notebook has all of the lesson's own code, unless part is marked as a solution.
+    due = [(each, False) for each in lessons]
+    due += [(each, True) for each in lessons if notebooks.SOLUTION_PART.search(each.text)]
+    made = [(lesson.name, running.bound(course, lesson, worked)) for lesson, worked in due]
+    pool = ThreadPoolExecutor(running.AT_ONCE)
+    try:
+        runs = [pool.submit(running.run, course, *each) for each in made]
+        for lesson in lessons:
+            yield from lesson_problems(course, lesson)
+        for run in runs:
+            try:
+                run.result()
+            except UnusableInput as error:
+                yield str(error)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def require_releasable(course: Course, lessons: Sequence[Lesson]) -> None:
-    """Our own lessons are checked before each release, so they are checked again only if edited."""
-    check = drift if notebooks.is_ours(course) and not _is_edited(course) else problems
-    if problem := next(check(course, lessons), None):
-        raise UnusableInput(f"This cannot be handed out yet. {problem}")
+    found = drift(course, lessons) if _is_as_released(course) else problems(course, lessons)
+    with closing(found):
+        if problem := next(found, None):
+            raise UnusableInput(f"This cannot be handed out yet. {problem}")
 
 
-def _is_edited(course: Course) -> bool:
+def _is_as_released(course: Course) -> bool:
+    """Our own lessons were checked before their release, and take minutes to check again."""
+    if not notebooks.is_ours(course):
+        return False
+    if not (course.root / "pyproject.toml").exists():  # It is inside the installed package.
+        return True
     command = ["git", "status", "--porcelain", "exercises", "solutions"]
     with suppress(OSError):
-        return bool(subprocess.run(command, cwd=course.root, capture_output=True).stdout)
+        done = subprocess.run(command, cwd=course.root, capture_output=True)
+        return not done.returncode and not done.stdout
     return False
-
-
-def crashes(course: Course, lesson: Lesson) -> Iterator[str]:
-    for worked in (False, True):
-        try:
-            running.run(course, lesson.name, running.bound(course, lesson, worked))
-        except UnusableInput as error:
-            yield str(error)
-            return
 
 
 def lesson_problems(course: Course, lesson: Lesson) -> Iterator[str]:

@@ -117,7 +117,7 @@ def write(term: Term, source: Path | None = None) -> Written:
     changed = [each for each in ready if each.student.id in renewed]
     if 0 < len(changed) < len(ready):
         save(NEW_FEEDBACK, partial(_zip, term, changed))
-    elif changed:
+    elif renewed:
         (out / NEW_FEEDBACK).unlink(missing_ok=True)
     return written
 

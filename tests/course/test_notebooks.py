@@ -20,6 +20,7 @@ each_lesson = pytest.mark.parametrize("name", COURSE.lessons)
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 @each_lesson
 def test_an_untouched_lesson_runs_and_earns_nothing(name):
     notebook = execute(read_notebook(ROOT / "notebooks" / f"{name}.ipynb"))

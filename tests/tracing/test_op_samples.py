@@ -7,6 +7,7 @@ import pytest
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.filterwarnings("ignore")
 def test_harmful_writes_are_found_and_harmless_ones_are_not():
     from benchmarks.op_samples import Result, ops, trials
