@@ -77,7 +77,7 @@ def marked(paper: Paper, seen: Seen, workers: Runner | None) -> Marked:
     except (OurFailure, UnusableInput):
         raise
     except Exception as error:
-        raise OurFailure(f"its results could not be judged ({type(error).__name__})") from error
+        raise OurFailure(f"its results could not be judged ({error!r:.100})") from error
     answers = {**prepared.written, **reading.answers}
     result = Result(
         paper.assignment.rules,

@@ -2,7 +2,7 @@
 {
   const phrase = "modified by an inplace operation";
   const asked = new URLSearchParams(location.search).get("q") || "";
-  if (asked !== phrase && /needed for gradient computation|by an in-?place operation|is at version \d+; expected/i.test(asked)) {
+  if (asked !== phrase && /needed for gradient computation|by an in-?place operation|(is at|expected) version \d/i.test(asked)) {
     history.replaceState(null, "", "?" + new URLSearchParams({ q: phrase }));
   }
 }
