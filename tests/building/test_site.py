@@ -54,7 +54,8 @@ def test_our_site(tmp_path):
     assert list(broken_links(folder)) == []
     with served(folder) as address, chromium(width=390) as page:
         failed, text = [], ""
-        page.on("requestfailed", lambda request: failed.append(request.url))
+        page.on("request", lambda r: r.url.startswith(address) or failed.append(r.url))
+        page.on("response", lambda r: r.status < 400 or failed.append(r.url))
         page.on("pageerror", failed.append)
         page.emulate_media(color_scheme="dark")
         for name in (each.name for each in folder.glob("*.html")):
@@ -71,7 +72,7 @@ def test_our_site(tmp_path):
         for asked in (ERROR, "modified by an inplace operation", "expected version 0"):
             page.goto(f"{address}search.html?q={quote(asked)}")
             assert "field-guide" in page.locator("ul.search a").first.get_attribute("href"), asked
-        assert failed == []
+        assert failed == [], failed
     for name in ours.lesson_of:
         if isinstance(exercise := ours.exercise(name), Exercise):
             body = quoting.body(ours.reference(name))
