@@ -8,6 +8,7 @@ from grader.checking import cases, course, examine, observe, verdict
 from grader.checking.arguments import Arguments
 from grader.checking.dice import Dice
 from grader.checking.exercise import Exercise
+from grader.notebook.binding import bound
 
 COURSE = course.load()
 EXERCISES = [name for name in COURSE.lesson_of if isinstance(COURSE.exercise(name), Exercise)]
@@ -82,5 +83,7 @@ def test_on_a_gpu_an_answer_with_its_own_cpu_tensor_is_judged_on_the_cpu(monkeyp
 
 def test_mps_gives_way_to_the_cpu_and_says_why(monkeypatch, capsys):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    for name, value in vars(bound).items():  # So that what setup() binds is undone.
+        monkeypatch.setattr(bound, name, value)
     grader.setup("00", device="mps")
     assert "on cpu, because mps has no float64" in capsys.readouterr().out
