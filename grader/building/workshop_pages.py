@@ -9,6 +9,7 @@ from grader.building.handouts import Shelf
 from grader.building.routes import Route
 from grader.checking.course import Course, Lesson
 from grader.checking.exercise import Exercise, Reason
+from grader.checking.quoting import first_sentence
 from grader.drawing import theme
 from grader.errors import need
 
@@ -99,8 +100,8 @@ def _mistakes(course: Course, lesson: Lesson) -> Iterator[str]:
     for name in lesson.exercises:
         known = course.labelled(name) if isinstance(course.exercise(name), Exercise) else []
         notes = (inspect.getdoc(each) or "" for each, reason in known if reason != Reason.PASSED)
-        if note := " ".join(next(notes, "").split()):
-            yield f"{name}: {note.split('. ')[0].rstrip('.')}."
+        if note := first_sentence(next(notes, "")):
+            yield f"{name}: {note}"
 
 
 def run_sheet(course: Course, lessons: Sequence[Lesson], routes: Sequence[Route]) -> bytes:

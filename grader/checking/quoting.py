@@ -17,6 +17,11 @@ def body(function: Function) -> str:
     return textwrap.dedent("\n".join(lines))
 
 
+def first_sentence(docstring: str) -> str:
+    text = " ".join(docstring.split())
+    return text and text.split(". ")[0].rstrip(".") + "."
+
+
 def definitions(text: str) -> dict[str, str]:
     """The source of each top-level function and class, decorators included."""
     lines = text.split("\n")

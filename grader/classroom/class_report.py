@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
+from grader.checking.quoting import first_sentence
 from grader.classroom.intake import Student
 from grader.classroom.layout import Assignment
 from grader.classroom.rosters import Person
@@ -122,8 +123,8 @@ def _mistake(assignment: Assignment, row: Row) -> str:
     if row.mark.resembles and row.exercise in assignment.lesson.exercises:
         known = (f for f, _ in assignment.course.labelled(row.exercise))
         notes = (inspect.getdoc(f) or "" for f in known if f.__name__ == row.mark.resembles)
-        if note := " ".join(next(notes, "").split()):
-            return note.split(". ")[0].rstrip(".") + "."
+        if note := first_sentence(next(notes, "")):
+            return note
     return _MISTAKES[row.mark.reason]
 
 

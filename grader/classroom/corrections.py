@@ -19,6 +19,7 @@ from grader.classroom.layout import Assignment
 from grader.classroom.marking import Marked
 from grader.classroom.outputs import Change
 from grader.classroom.record import ByHand, Record
+from grader.classroom.scores import penalty_in_gradebook
 from grader.classroom.term import Term
 from grader.drills.variants import login_of
 from grader.errors import UnusableInput
@@ -47,7 +48,7 @@ def mark(
             record = _edited(term, record, edit)
             book, term.people.current = term.book(name), [name]
             entry = book.entries.get(record.student.id, Entry())
-            penalty = term.scores(record).penalty if record.penalty is None else record.penalty
+            penalty = penalty_in_gradebook(record, term.scores(record))
             book.write(
                 record.student, replace(entry, by_hand=dict(record.by_hand), penalty=penalty)
             )

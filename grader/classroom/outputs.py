@@ -17,7 +17,7 @@ from grader.classroom.intake import Student
 from grader.classroom.layout import digest
 from grader.classroom.record import Published, Record
 from grader.classroom.rosters import MOODLE
-from grader.classroom.scores import PENALTY, Scores, as_published
+from grader.classroom.scores import PENALTY, Scores, as_published, penalty_in_gradebook
 from grader.classroom.store import Shown
 from grader.classroom.term import Term
 
@@ -127,7 +127,7 @@ def _entry(record: Record, scores: Scores) -> Entry:
         {row.exercise: row.automatic for row in scores.rows},
         dict(record.by_hand),
         {row.exercise for row in scores.rows if row.needs},
-        scores.penalty if record.penalty is None else record.penalty,
+        penalty_in_gradebook(record, scores),
     )
 
 

@@ -85,7 +85,7 @@ class People:
             person
             for at, (person, row) in enumerate(zip(roster.people, roster.rows, strict=True))
             if at not in present
-            and not any(row[index].strip().upper() in ("EX", "N/A") for index in own)
+            and not any(rosters.is_excused(row[index]) for index in own)
             # Canvas's Test Student has a login of 40 hexadecimal digits.
             and not any(len(login) == 40 and login.isalnum() for login in person.logins)
         ]

@@ -93,6 +93,10 @@ def key(text: str) -> str:
     return "".join(char for char in decomposed if char.isalnum())
 
 
+def is_excused(grade: str) -> bool:
+    return grade.strip().upper() in ("EX", "N/A")
+
+
 def _words(name: str) -> frozenset[str]:
     return frozenset(filter(None, map(key, re.split(r"[\s,_]+", name))))
 

@@ -87,6 +87,11 @@ def scores_of(record: Record, context: Context) -> Scores:
     )
 
 
+def penalty_in_gradebook(record: Record, scores: Scores) -> float:
+    """One that was set by hand stays as it was entered, even if it is more than was earned."""
+    return scores.penalty if record.penalty is None else record.penalty
+
+
 def as_published(record: Record, scores: Scores) -> Published:
     result = record.standing and record.standing.result
     rules, by_hand = (
@@ -100,7 +105,7 @@ def as_published(record: Record, scores: Scores) -> Published:
         digest(repr(by_hand).encode(errors="replace"))[:16],
         None if scores.needs_you else scores.total,
         scores.out_of,
-        scores.penalty if record.penalty is None else record.penalty,
+        penalty_in_gradebook(record, scores),
         record.published.copy if record.published else "",
     )
 

@@ -46,7 +46,7 @@ def make(roster: Roster, all_scores: Sequence[Scores], students: dict[str, Stude
                 continue
             for at in own_rows:
                 old, grade = rows[at][column.index].strip(), _grade(roster, column, parts)
-                if old.upper() in ("EX", "N/A"):
+                if rosters.is_excused(old):
                     upload.left_out.append(
                         (person, f"is marked {old} in the roster, which is kept")
                     )

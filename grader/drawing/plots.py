@@ -127,17 +127,3 @@ def bars(
 
     text = f"{label}: " + "; ".join(map("{} {}".format, names, numbers))
     return Plot(text, (7.6, 0.45 + 0.32 * len(names)), draw)
-
-
-def columns(values: Mapping[str, int], across: str, up: str) -> Plot:
-    """A histogram of counts."""
-
-    def draw(figure: "Figure") -> None:
-        figure.subplots_adjust(0.08, 0.22, 0.98, 0.95)
-        axes = figure.subplots()
-        drawn = axes.bar(list(values), list(values.values()), color=theme.BLUE)
-        axes.bar_label(drawn, [str(count or "") for count in values.values()], padding=2)
-        axes.set(xlabel=across, ylabel=up, yticks=[], ylim=(0, 1.15 * (max(values.values()) or 1)))
-
-    text = f"{up} by {across}: " + "; ".join(f"{name}: {count}" for name, count in values.items())
-    return Plot(text, (7.2, 2.2), draw)
