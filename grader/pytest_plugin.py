@@ -51,7 +51,14 @@ class _Explain:
         session.record_of(trace).escaped(call.excinfo.value if call.excinfo else None)
         if session.findings_of(trace) and not result.skipped:
             text = "\n\n".join(map(str, report(trace)))
-            if hasattr(result.longrepr, "addsection"):
-                result.longrepr.addsection("Autograd Clinic", text)
-            else:
-                result.outcome, result.longrepr = "failed", text
+            if not hasattr(result.longrepr, "addsection"):
+                result.outcome, result.longrepr = "failed", _failure(item)
+            result.longrepr.addsection("Autograd Clinic", text)
+
+
+def _failure(item: pytest.Item) -> object:
+    """A failure of one line, because in CI pytest repeats the whole message in its summary."""
+    try:
+        pytest.fail("A tensor that backward needs was overwritten.", pytrace=False)
+    except pytest.fail.Exception:
+        return item.repr_failure(pytest.ExceptionInfo.from_current())

@@ -160,7 +160,9 @@ def run_pytest(text, *options):
     return subprocess.run(command, capture_output=True, encoding="utf-8").stdout
 
 
-def test_pytest_fails_the_tests_with_a_finding():
+@pytest.mark.parametrize("ci", ["", "true"])  # pytest's summary is longer in CI.
+def test_pytest_fails_the_tests_with_a_finding(ci, monkeypatch):
+    monkeypatch.setenv("CI", ci)
     output = run_pytest(TESTS, "--explain")
     assert "2 failed, 2 passed" in output and "FAILED test_model.py::test_silent" in output
     assert "off by 100%" in output and output.count("written: test_model.py") == 2
