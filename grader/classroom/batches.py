@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -40,13 +40,13 @@ class Batch:
 
 @dataclass
 class Summary:
-    written: Written = field(default_factory=Written)
-    batch: set[tuple[str, str]] = field(default_factory=set)
-    current: Sequence[str] = ()
-    ran: int = 0
-    how: str = ""
-    notices: list[str] = field(default_factory=list)
-    failure: str = ""
+    written: Written
+    batch: set[tuple[str, str]]
+    current: Sequence[str]
+    ran: int
+    how: str
+    notices: list[str]
+    failure: str
     """A failure of ours that left some submissions ungraded."""
 
 
@@ -88,7 +88,7 @@ def finish(
     source: Path | None = None,
 ) -> Summary:
     """Run each standing attempt that has no marks under today's rules, and write the outputs."""
-    summary = Summary(batch=term.batch, current=term.current, notices=term.store.notices)
+    ran, failure = 0, ""
     todo = {name: due(term, each) for name, each in term.classroom.assignments.items()}
     grading = Grading([source] if source else [], jobs, term.processes)
     waiting = {(name, each.record.student.id) for name, own in todo.items() for each in own}
@@ -100,15 +100,15 @@ def finish(
                 for (record, attempt, _), outcome in results:
                     if isinstance(outcome, Marked):
                         keep(term, record, attempt, outcome)
-                        summary.ran += 1
+                        ran += 1
                     elif isinstance(outcome, OurFailure):
-                        summary.failure = str(outcome)
+                        failure = str(outcome)
                         term.not_run[name, record.student.id] = f"not graded yet, because {outcome}"
                     else:
                         term.not_run[name, record.student.id] = str(outcome)
                     advance()
-    summary.how, summary.written = grading.how, outputs.write(term, source)
-    return summary
+    written = outputs.write(term, source)
+    return Summary(written, term.batch, term.current, ran, grading.how, term.store.notices, failure)
 
 
 def due(term: Term, assignment: Assignment) -> list[Due]:

@@ -126,27 +126,30 @@ def _lines(term: Term, record: Record) -> Iterator[str]:
         yield f"  late penalty: {scores.penalty:g}  {scores.late}".rstrip()
 
 
-def regrade(
-    folder: Path, name: str, corrected: Course | None, apply: bool, progress: Progress
-) -> list[Change] | Summary:
-    """Without `apply`, return the changes that there would be, and keep none of them."""
+def preview(folder: Path, name: str, corrected: Course | None, progress: Progress) -> list[Change]:
+    """The changes that a regrade would make. None of them is kept."""
+    with (
+        terms.opened(folder) as term,
+        _with_corrections(term.classroom.assignment(name), corrected) as trial,
+    ):
+        todo, changes = batches.due(term, trial), []
+        grading = Grading([], None, term.processes)
+        with progress(len(todo)) as advance, closing(grading.run(trial, todo)) as results:
+            for (record, attempt, _), outcome in results:
+                if not isinstance(outcome, Marked):
+                    raise UnusableInput(f"{record.student.id} was not run: {outcome}.")
+                after = record.with_attempt(replace(attempt, result=outcome.result))
+                changes += _difference(term, record, after)
+                advance()
+        return sorted(changes, key=lambda each: each.scores.student.id)
+
+
+def regrade(folder: Path, name: str, corrected: Course | None, progress: Progress) -> Summary:
     with terms.opened(folder) as term:
         assignment = term.classroom.assignment(name)
         with _with_corrections(assignment, corrected) as trial:
-            todo = batches.due(term, trial)
-            grading, changes = Grading([], None, term.processes), []
-            if apply:
-                _put_exercises(assignment, trial.course)
-            else:
-                with progress(len(todo)) as advance, closing(grading.run(trial, todo)) as results:
-                    for (record, attempt, _), outcome in results:
-                        if not isinstance(outcome, Marked):
-                            raise UnusableInput(f"{record.student.id} was not run: {outcome}.")
-                        after = record.with_attempt(replace(attempt, result=outcome.result))
-                        changes += _difference(term, record, after)
-                        advance()
-                return sorted(changes, key=lambda each: each.scores.student.id)
-    with terms.opened(folder) as term:
+            _put_exercises(assignment, trial.course)
+    with terms.opened(folder) as term:  # This reads the corrected exercises.
         term.people.current = [assignment.name]
         return batches.finish(term, progress=progress)
 

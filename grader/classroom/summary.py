@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from grader._terminal import say
 from grader.classroom.batches import Summary
 from grader.classroom.intake import Student
-from grader.classroom.outputs import NEW_FEEDBACK, Change
+from grader.classroom.outputs import Change
+from grader.classroom.reports import NEW_FEEDBACK
 from grader.explaining.words import count
 
 _MOODLE = (
@@ -36,13 +37,13 @@ def changes(found: Sequence[Change], title: str = "changed") -> None:
 
 def tell(summary: Summary) -> int:
     """Return the exit status."""
-    written = summary.written
+    written, reports = summary.written, summary.written.reports
     if summary.batch or summary.ran:
         most = max(len(summary.batch), summary.ran)
         say(f"Ran {summary.ran:,} of {most:,} submissions (the rest are unchanged, or need you).")
     for line in filter(None, [summary.how, *summary.notices]):
         say(line)
-    for path in written.files:
+    for path in reports.files:
         say(
             f"wrote {path}"
             + (" (only the pages that this run changed)" if path.name == NEW_FEEDBACK else "")
@@ -58,16 +59,16 @@ def tell(summary: Summary) -> int:
     say(f"\ngraded     {len(shown) - len(stuck):>4}", "bold green")
     _section("repaired", repaired, "bold blue", always=True)
     changes(written.changes)
-    if written.missing:
-        say(f"missing    {written.missing:>4}  (the class report names them)", "bold yellow")
+    if reports.missing:
+        say(f"missing    {reports.missing:>4}  (the class report names them)", "bold yellow")
     _section("needs you", stuck, "bold red", always=True)
-    left_out = [(student, "", why) for student, why in written.left_out]
+    left_out = [(student, "", why) for student, why in reports.left_out]
     _section("needs you: graded, but not in the upload", left_out, "bold red")
-    replaced = [(student, "", how) for student, how in written.replaced]
+    replaced = [(student, "", how) for student, how in reports.replaced]
     _section("replaces a grade in the LMS", replaced, "bold yellow")
-    if written.is_for_moodle:
+    if reports.is_for_moodle:
         say(_MOODLE)
-    for path in written.locked:
+    for path in reports.locked:
         say(
             f"grader: cannot replace {path}. Close it in Excel or whatever has it open, "
             "and run this again.",
@@ -80,4 +81,4 @@ def tell(summary: Summary) -> int:
             "given. Run this again.",
             error=True,
         )
-    return 2 if written.locked or summary.failure else 0
+    return 2 if reports.locked or summary.failure else 0

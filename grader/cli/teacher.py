@@ -173,10 +173,9 @@ def regrade(folder: Path, assignment: str, apply: bool, course: Path | None) -> 
     from grader.classroom import corrections, summary
 
     corrected = courses.load(course) if course else None
-    found = corrections.regrade(folder, assignment, corrected, apply, _progress)
-    if not isinstance(found, list):
-        return summary.tell(found)
-    summary.changes(found, "would change")
+    if apply:
+        return summary.tell(corrections.regrade(folder, assignment, corrected, _progress))
+    summary.changes(corrections.preview(folder, assignment, corrected, _progress), "would change")
     say("Nothing was changed. To keep the new marks, run this again with --apply.")
     return 0
 

@@ -200,7 +200,7 @@ def test_from_the_file_to_the_final_marks(tmp_path):
     assert "11 → 15: doubled_relu 0 → 4" in said and "19 → 15" in said
     batches.grade(root, Batch())
     assert totals() == {"ada": 19, "bob": 11, "cyd": 19}
-    changes = corrections.regrade(root, "hw-1", course.Course(corrected), True, batches.no_progress)
+    changes = corrections.regrade(root, "hw-1", course.Course(corrected), batches.no_progress)
     assert {each.why for each in changes.written.changes} == {"an exercise was changed"}
     assert totals() == {"ada": 15, "bob": 15, "cyd": 15}
 

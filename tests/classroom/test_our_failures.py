@@ -88,7 +88,7 @@ def test_an_open_file_a_killed_run_an_anonymous_zip_and_nbgraders_penalty(
     anonymous = write_zip(tmp_path / "a.zip", {"anon_aB3xZ_9001_a.ipynb": solved(classroom)})
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", as_on_windows)
-        written = batches.grade(classroom, Batch(anonymous, roster)).written
+        written = batches.grade(classroom, Batch(anonymous, roster)).written.reports
     assert written.locked == [reports / "grades.csv"] and "anonymous" in written.left_out[0][1]
     assert {each.name for each in reports.iterdir()} == {
         roster.name,

@@ -150,7 +150,7 @@ def machine(blank, monkeypatch):
             self.worth = points
             with open(self.root / "clinic" / "solutions" / LESSON / f"{NAME}.py", "ab") as file:
                 file.write(b"# corrected\n")
-            corrections.regrade(self.root, LESSON, None, True, batches.no_progress)
+            corrections.regrade(self.root, LESSON, None, batches.no_progress)
             self.outputs_agree()
 
         def sql(self, statement, *values):
