@@ -13,7 +13,6 @@ import click
 from grader._terminal import say, say_card
 from grader.cli.common import PATH, course_option, device_option
 from grader.errors import need
-from grader.lab import launch
 from grader.locations import course_root
 
 
@@ -27,6 +26,8 @@ def lab(args: tuple[str, ...], course: Path | None, device: str | None) -> int:
     They are copied to DIR (by default, work), never over your edits.
     """
     need("jupyterlab", "lab")
+    from grader.lab import launch
+
     named = bool(args) and not args[0].startswith("-")
     folder = Path(args[0] if named else "work").expanduser().resolve()
     root = course_root(course)

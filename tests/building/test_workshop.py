@@ -5,6 +5,7 @@ import io
 import re
 import shutil
 import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -23,6 +24,15 @@ def carried(notebook):
     (library,) = (each["source"] for each in notebook if cells.grade_id(each) == bundle.LIBRARY)
     with zipfile.ZipFile(io.BytesIO(base64.b64decode(library.split('"""')[1]))) as archive:
         return {name: archive.read(name).decode() for name in archive.namelist()}
+
+
+def test_the_command_runs_from_the_library_that_a_notebook_carries(tmp_path):
+    for name, content in bundle.library(*bundle.FOR_A_NOTEBOOK).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    code = "import grader.cli as cli; print(cli.__file__); cli.main()"
+    said = subprocess.check_output([sys.executable, "-c", code, "verify", "--help"], text=True)
+    assert said.startswith(str(tmp_path)) and "--against" in said
 
 
 def test_a_workshop_is_small_repeatable_and_linked(tmp_path):
