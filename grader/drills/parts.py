@@ -90,6 +90,8 @@ PARAMETERS = {
     "prototypes": Parameter("Tensor", "torch.randn(3, width)"),
     "running_scale": Parameter("Tensor", "torch.randn(width).abs() + 1"),
     "importance": Parameter("Tensor", "torch.randn(width).abs()"),
+    "softness": Parameter("Tensor", "torch.zeros(1) + 1"),
+    "keep": Parameter("Tensor", "(torch.randn(width).argsort() % 2).float()"),
     "teacher": Parameter("{layer_type}", "{layer}.requires_grad_(False)"),
 }
 
@@ -142,28 +144,32 @@ UPDATES = (
     Stage(
         "with torch.no_grad():\n    $running_mean.lerp_($h.mean(dim=$rest), 0.1)",
         None,
-        promise="It also moves the caller's `$running_mean` towards the batch's mean.",
+        promise="The function also moves the caller's `$running_mean` towards the batch's mean.",
     ),
     Stage(
         "$usage += $h.detach().abs().sum(dim=$rest)",
         None,
-        promise="It also adds each feature's activity to the caller's `$usage`.",
+        promise="The function also adds each feature's activity to the caller's `$usage`.",
     ),
     Stage(
         "$energy += $h.detach().square().mean()",
         None,
-        promise="It also adds the mean square activation to the caller's `$energy`.",
+        promise="The function also adds the mean square activation to the caller's `$energy`.",
     ),
-    Stage("$seen.add_(len($x))", None, promise="It counts the samples in the caller's `$seen`."),
+    Stage(
+        "$seen.add_(len($x))",
+        None,
+        promise="The function also counts the samples in the caller's `$seen`.",
+    ),
     Stage(
         "$snapshot.copy_($h.detach())",
         None,
-        promise="It also leaves a copy of the activations in the caller's `$snapshot`.",
+        promise="The function also leaves a copy of the activations in the caller's `$snapshot`.",
     ),
     Stage(
         "$peaks[:] = torch.maximum($peaks, $h.detach().amax(dim=$rest))",
         None,
-        promise="It also keeps each feature's largest value in the caller's `$peaks`.",
+        promise="The function also keeps each feature's largest value in the caller's `$peaks`.",
     ),
 )
 """In-place writes that the contract needs, so that rewriting every write cannot pass."""
