@@ -16,6 +16,7 @@ from grader.tracing.facts import WriteKind
 from grader.tracing.findings import Finding, Kind
 from grader.tracing.places import Place
 from grader.verifying import differences, verify
+from grader.verifying.carriers import Carrier
 from grader.verifying.differences import Difference
 from grader.verifying.judgement import Answer, Way
 from grader.verifying.patches import Edit, Fault, Patch
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from grader.verifying.source import Source
 
 MAX_RUNS = 100
+_MOST_CARRIERS = 8
 STEPS = (WriteKind.OPTIMIZER, WriteKind.FUSED_OPTIMIZER)
 
 
@@ -131,9 +133,8 @@ class _Search:
         steps = [n for n, edit in enumerate(edits) if edit.fault.write_kind in STEPS]
         fault = edits[steps[0]].fault if steps else _faults(outcome.verdict)[0]
         if fault.write_kind in STEPS:
-            outcome.other = self._forward_again(
-                Patch(self._originals, edits[: min(steps, default=0)]), fault
-            )
+            earlier = Patch(self._originals, edits[: min(steps, default=0)])
+            outcome.other = self._detached(earlier, fault) or self._forward_again(earlier, fault)
 
     def _mend(self, patch: Patch, verdict: Verdict) -> Trial | None:
         """Take the first edit that mends the first fault, and go on to the next fault."""
@@ -153,10 +154,30 @@ class _Search:
             self._outcome.failed.append(trial)
         return None
 
+    def _detached(self, patch: Patch, fault: Fault) -> Trial | None:
+        """With every carrier detached, and then without each one that is not needed."""
+        from grader.verifying import moves
+
+        def attempt(carriers: Sequence[Carrier]) -> Trial | None:
+            edits = moves.detach_carried(fault, carriers, self._parser(patch))
+            return self._learning_otherwise(patch, edits)
+
+        found = (each for one in self._meant.passes for each in one.carriers)
+        kept = list(dict.fromkeys(found))[:_MOST_CARRIERS]
+        best = attempt(kept)
+        for carrier in kept[:] if best else ():
+            if shorter := attempt(fewer := [each for each in kept if each != carrier]):
+                best, kept = shorter, fewer
+        return best
+
     def _forward_again(self, patch: Patch, fault: Fault) -> Trial | None:
         from grader.verifying import moves
 
-        for edit in moves.forward_again(fault, self._parser(patch)):
+        return self._learning_otherwise(patch, moves.forward_again(fault, self._parser(patch)))
+
+    def _learning_otherwise(self, patch: Patch, edits: Iterator[Edit]) -> Trial | None:
+        """The first edit that leaves a right gradient, though not that of the original."""
+        for edit in edits:
             trial = self._try(patch.then(edit))
             is_sound = trial.verdict.answer is Answer.RIGHT and trial.failure is Failure.DIFFERS
             if is_sound and (

@@ -34,6 +34,17 @@ _HOW = {
     How.COPY_INPUT: "give the saving line a copy",
     How.COPY_ON_SAVE: "make this line save copies, which takes more memory",
     How.FORWARD_AGAIN: "run the forward pass again after the step",
+    How.DETACH_CARRIED: "detach what is carried on to the next step",
+}
+_HOW_THEY_DIFFER = {
+    How.FORWARD_AGAIN: (
+        "{} keeps the loss that was computed before the step. This one computes it with the new "
+        "weights, at the cost of another forward pass."
+    ),
+    How.DETACH_CARRIED: (
+        "{} sends each gradient back into earlier steps. This one carries the values on, and stops "
+        "the gradient at the start of its own step. That is the usual way to train on a stream."
+    ),
 }
 _OBSTACLES = {
     Obstacle.NO_EDITS: (
@@ -87,15 +98,14 @@ def _proved(trial: Trial, show: Show, with_diff: bool) -> Card:
 
 
 def _other(outcome: Outcome, trial: Trial, show: Show) -> Card:
-    keeps = "The patch above keeps" if outcome.proved else "The original uses"
+    edit = trial.patch.edits[-1]
+    differ = _HOW_THEY_DIFFER[edit.how].format("The patch" if outcome.proved else "The original")
+    sound = "It has no finding, and its gradient is the slope of its loss."
     blocks: list[Block] = [
-        Text(f"{describe(trial.patch, trial.patch.edits[-1])}."),
+        Text(f"{describe(trial.patch, edit)}."),
         Code(show(trial.patch)),
         Text(
-            f"{keeps} the loss that was computed before the step. This one computes it with the "
-            "new weights, at the cost of another forward pass. It has no finding, and its gradient "
-            "is the slope of its loss. " + " ".join(map(words.difference, trial.differences)),
-            "How they differ",
+            " ".join([differ, sound, *map(words.difference, trial.differences)]), "How they differ"
         ),
     ]
     lead = "Another honest fix" if outcome.proved else "An honest fix"

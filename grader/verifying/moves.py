@@ -6,6 +6,7 @@ import libcst as cst
 from libcst import matchers as m
 
 from grader.tracing.places import Place
+from grader.verifying.carriers import Carrier
 from grader.verifying.patches import Edit, Fault, How
 from grader.verifying.source import Source, Statement, walk
 
@@ -57,6 +58,33 @@ def forward_again(fault: Fault, sources: Sources) -> Iterator[Edit]:
         if again:
             text = source.with_block(writer, [*body[: last + 1], *again, *body[last + 1 :]])
             yield Edit(How.FORWARD_AGAIN, fault, source.file, source.line(writer), text)
+
+
+def detach_carried(fault: Fault, carriers: Sequence[Carrier], sources: Sources) -> Iterator[Edit]:
+    """After the step, cut what is carried to the next one. Then the graph need not be kept."""
+    forms = {"": "{0}.detach()", "list": "[each.detach() for each in {0}]"}
+    forms["tuple"] = "tuple(each.detach() for each in {0})"
+    cuts = [cst.parse_statement(f"{c} = {forms[holder].format(c)}") for c, holder in carriers]
+    write = next(iter(fault.writes), None)
+    for source, backward, writer in _in_one_block(fault.backward, write, sources) if cuts else ():
+        body = source.siblings(writer)
+        after = max(body.index(writer), body.index(backward)) + 1
+        kept = [*body[:after], *cuts, *body[after:]]
+        freed = [_not_retaining(each) if each is backward else each for each in kept]
+        for order in (freed, kept):
+            text = source.with_block(writer, order)
+            yield Edit(How.DETACH_CARRIED, fault, source.file, source.line(writer), text)
+
+
+def _not_retaining(statement: Statement) -> Statement:
+    retains = m.Arg(keyword=m.Name("retain_graph"))
+
+    def drop(call: cst.CSTNode, _: object) -> cst.CSTNode:
+        args = [a for a in cst.ensure_type(call, cst.Call).args if not m.matches(a, retains)]
+        last = [each.with_changes(comma=cst.MaybeSentinel.DEFAULT) for each in args[-1:]]
+        return call.with_changes(args=[*args[:-1], *last])
+
+    return m.replace(statement, m.Call(args=[m.ZeroOrMore(), retains, m.ZeroOrMore()]), drop)  # type: ignore[return-value]
 
 
 def _around(place: Place | None, source: Source) -> list[list[Statement]]:

@@ -18,6 +18,7 @@ from grader.jobs.ranks import Children, Limits
 from grader.tracing import internals, names, places, script, session
 from grader.tracing.places import Owner
 from grader.verifying import repeatable, terms
+from grader.verifying.carriers import Carriers
 from grader.verifying.judge import Judge
 from grader.verifying.judgement import Answer, Doubt, Judgement
 from grader.verifying.passes import Passes
@@ -43,7 +44,7 @@ class _Observer:
         self._passes = Passes(self._tape, self._before, self._after)
         self._seen: dict[Pass, SeenPass] = {}
         self._modules: dict[str, nn.Module] = {}
-        self._has_ended = False
+        self._carriers, self._has_ended = Carriers(), False
 
     def run(self) -> NoReturn:
         plan, failure = self._plan, None
@@ -84,6 +85,8 @@ class _Observer:
         with self._tape.own_work():
             seen.losses = [_sketch("", each) for each in one.losses]
             seen.terms = terms.terms(roots, {id(w.tensor): w.name for w in one.wanted})
+            if self._plan.is_mended:
+                seen.carriers = self._carriers.of_pass(roots, places.user_frames())
             self._modules |= names.modules_in(places.user_frames())
 
     def _after(self, one: Pass) -> dict[Wanted, Tensor] | None:

@@ -40,6 +40,7 @@ class How(StrEnum):
     COPY_INPUT = auto()
     COPY_ON_SAVE = auto()
     FORWARD_AGAIN = auto()
+    DETACH_CARRIED = auto()
 
 
 class Edit(NamedTuple):

@@ -11,6 +11,7 @@ from grader.tracing.facts import Shape
 from grader.tracing.findings import Finding
 from grader.tracing.history import History
 from grader.tracing.places import Place
+from grader.verifying.carriers import Carrier
 from grader.verifying.judgement import Judgement
 from grader.verifying.programs import Program, Sources
 
@@ -82,6 +83,8 @@ class SeenPass:
     """None if it raised an error."""
     judgement: Judgement | None = None
     was_mended: bool = False
+    carriers: Sequence[Carrier] = ()
+    """Only in a mended run."""
 
 
 @dataclass

@@ -79,6 +79,52 @@ def test_a_step_between_two_passes_has_two_honest_fixes(run):
     assert "The loss of backward pass 2 goes from" in text
 
 
+STREAM = """\
+import torch
+from torch import nn
+class Agent:
+    memory = None
+cell, agent = nn.LSTMCell(2, 2), Agent()
+def train():
+    optimizer, state = torch.optim.SGD(cell.parameters(), lr=0.1), None
+    for x in torch.randn(5, 1, 2):
+        {forward}
+        optimizer.zero_grad()
+        (h - x).square().sum().backward(retain_graph=True)
+        optimizer.step()
+train()
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "added"),
+    [
+        (
+            PROGRAMS / "raises" / "streaming_recurrent_training.py",
+            "model.state = model.state.detach()",
+        ),
+        (
+            STREAM.format(forward="h, c = state = cell(x, state)"),
+            "state = tuple(each.detach() for each in state)",
+        ),
+        (
+            STREAM.format(forward="h, _ = agent.memory = cell(x, agent.memory)"),
+            "agent.memory = tuple(each.detach() for each in agent.memory)",
+        ),
+    ],
+    ids=["module", "aliases", "object"],
+)
+def test_for_a_carried_graph_the_other_fix_detaches_just_what_carries_it(run, program, added):
+    outcome = run("fix", program)
+    (text,) = outcome.other.patch.sources.values()
+    assert [line.strip() for line in text.decode().splitlines() if "detach" in line] == [added]
+    assert b"retain_graph" not in text
+    learned(text, trace := grader.trace())
+    assert not trace.findings
+    card = str(fix_words.outcome_cards(outcome, lambda patch: patch.diff().decode(), False)[-1])
+    assert "In backward pass 2, the gradient changes" in card
+
+
 PRINTS_THE_ALIAS = """\
 import torch
 w = torch.ones(3, requires_grad=True)
