@@ -40,8 +40,13 @@ def drift(course: Course, lessons: Sequence[Lesson]) -> Generator[str, None, Non
     for path, content in due.items():
         if not path.is_file() or path.read_bytes().replace(b"\r\n", b"\n") != content:
             yield f"{path.relative_to(course.root).as_posix()} is out of date. Run `grader build`."
+
+
+def strays(course: Course) -> Iterator[str]:
+    """They are untidy, but no reason to hold back a lesson or the site."""
+    known = {*course.lessons, *([course.practice.name] if course.practice else [])}
     for path in sorted(course.root.glob("notebooks/*.ipynb")):
-        if path.stem not in course.lessons and path not in due:
+        if path.stem not in known:
             yield f"notebooks/{path.name} belongs to no lesson. Delete it."
 
 

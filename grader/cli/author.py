@@ -45,7 +45,7 @@ def build(
             raise UnusableInput("--ref needs a repository. Give --repo OWNER/NAME too.")
         links.configure(loaded, links.repository(name, ref or "") if name else None)
     if check:
-        problems = list(validate.problems(loaded, chosen))
+        problems = [*validate.strays(loaded), *validate.problems(loaded, chosen)]
         for problem in problems:
             say(problem, "red")
         if not problems:

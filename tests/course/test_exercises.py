@@ -23,7 +23,7 @@ FORUM = {
 
 
 def test_the_committed_notebooks_are_those_that_the_sources_give():
-    assert list(validate.drift(COURSE, COURSE.select([]))) == []
+    assert [*validate.drift(COURSE, COURSE.select([])), *validate.strays(COURSE)] == []
 
 
 @pytest.mark.parametrize("name", COURSE.lessons)
