@@ -12,7 +12,7 @@ import pytest
 
 from grader.building import validate
 from grader.checking import course, grade_file
-from grader.classroom import assignment_file, batches
+from grader.classroom import assignment_file, batches, filing
 from grader.classroom.create import create
 from tests.classroom_kit import grades, read_csv, scores, write_folder
 from tests.helpers import DATA, execute, final_score, grader, read_notebook
@@ -84,7 +84,7 @@ def test_a_class_with_records_in_format_2_opens_with_the_same_marks(tmp_path):
     reports = tmp_path / "my-class" / "reports"
     before = {each: read_csv(each) for each in reports.glob("*.csv")}
     shutil.rmtree(reports)
-    summary = batches.grade(reports.parent, batches.Batch())
+    summary = batches.grade(reports.parent, filing.Batch())
     assert (summary.ran, summary.written.changes, len(before)) == (0, [], 2)
     assert {each: read_csv(each) for each in before} == before
     assert assignment_file.read(tmp_path / "homework-1.toml", COURSE).drills == 3

@@ -20,6 +20,7 @@ MAX_BYTES = 2**20
 _KEYS = ("format", "name", "title", "due", "drills", "drill_points")
 _TABLES = ("exercises", "late", "extensions", "questions")
 _A_DATE = "a date and time, such as 2027-02-01 23:59:00"
+_NO_SECONDS = re.compile(r"= *[\d-]{10}[ T]\d\d:\d\d(?![:\d])")
 
 
 class Question(NamedTuple):
@@ -63,7 +64,8 @@ class _Table:
             raise UnusableInput(f"{file}: `{path}{unknown[0]}` is not a key here. {advice}")
 
     def error(self, key: str, expected: str, value: object) -> UnusableInput:
-        found = "it is missing" if value is None else f"it is {value!r:.60}"
+        found = f"it is {'a table' if isinstance(value, dict) else f'{value!r:.60}'}"
+        found = "it is missing" if value is None else found
         name = f"{self.path}{key}".rstrip(".")
         return UnusableInput(f"{self.file}: `{name}` should be {expected}, but {found}.")
 
@@ -102,12 +104,12 @@ class _Table:
 def read(file: Path, course: Course) -> Plan:
     if not file.is_file() or file.stat().st_size > MAX_BYTES:
         raise UnusableInput(f"{file} is missing, or is over 1 MB. Give an assignment's TOML file.")
+    text = decode(file.read_bytes(), file).replace("\r\n", "\n").replace("\r", "\n")
     try:
-        values = tomllib.loads(
-            decode(file.read_bytes(), file).replace("\r\n", "\n").replace("\r", "\n")
-        )
+        values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UnusableInput(f"{file} is not valid TOML: {error}.") from None
+        hint = " A time needs its seconds, as in 23:59:00." if _NO_SECONDS.search(text) else ""
+        raise UnusableInput(f"{file} is not valid TOML: {error}.{hint}") from None
     if values.get("format", FORMAT) != FORMAT:
         raise UnusableInput(f"{file}: `format` should be {FORMAT}. A higher one needs an upgrade.")
     top = _Table(file, "", values, _KEYS + _TABLES)
@@ -136,7 +138,10 @@ def _exercises(top: _Table, course: Course) -> dict[str, float]:
     if isinstance(listed, list) and all(isinstance(each, str) for each in listed):
         own = {n: course.exercise(n).points if n in course.lesson_of else 1 for n in listed}
         top.values["exercises"] = own
-    table = top.table("exercises", course.lesson_of)
+    try:
+        table = top.table("exercises", course.lesson_of)
+    except UnusableInput as error:
+        raise UnusableInput(f"{error} For exercises of your own, add --course DIR.") from None
     return {name: table.number(name, 1000, least=0.01) for name in table.values}
 
 
@@ -166,8 +171,14 @@ def _deadline(top: _Table) -> Deadline:
     for key, value in extensions.values.items():
         if isinstance(value, dict):
             raise extensions.error(key, 'in quotes, as in `"ada.lee" = 2027-02-03`', value)
+    if "due" not in top.values:
+        raise top.error("due", "set if there is a `[late]` or an `[extensions]` table", None)
+    due = top.get("due", _A_DATE, when)
+    for key, value in extensions.values.items():
+        if extensions.get(key, _A_DATE, when) < due:
+            raise extensions.error(key, "later than `due`", str(value))
     return Deadline(
-        top.get("due", _A_DATE, when),
+        due,
         late.number("percent", 100, 0),
         late.number("percent_per_day", 100, 0),
         late.number("at_most", 100, 100),

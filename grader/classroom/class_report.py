@@ -19,7 +19,7 @@ from grader.explaining.words import count
 _SHOWN = 6
 _MISTAKES = {
     "stale": "Backward still raises an autograd error.",
-    "error": "It ends in another error.",
+    "error": "It gives no result. It raises an error that is not autograd's, or does not finish.",
     "value": "It computes the wrong values.",
     "input-changed": "It changes one of the caller's arguments.",
     "no-gradient": "It cuts the gradient off.",
@@ -131,6 +131,7 @@ def _mistake(assignment: Assignment, row: Row) -> str:
 def _teach_again(standing: Standing) -> Card:
     """By the automatic check, so that a mark by hand does not hide a mistake."""
     rows = [row for each in standing.scores for row in each.rows if row.mark and row.mark.max_score]
+    rows = [row for row in rows if row.mark and not row.mark.other_variant]
     asked = Counter(row.exercise for row in rows)
     wrong: Counter[tuple[str, str]] = Counter()
     for row in rows:

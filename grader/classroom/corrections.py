@@ -61,11 +61,14 @@ def mark(
 def _find(term: Term, name: str, student: str) -> Record:
     records = term.store.of(name)
     found = [each for each in records if each.student.id == student] or [
-        each for each in records if login_of(student) in term.people.logins(name, each.student)
+        each
+        for each in records
+        if login_of(student) in term.people.logins(name, each.student)
+        or student.casefold() == term.people.named(name, each.student).name.casefold()
     ]
     if len(found) != 1:
-        ids = [each.student.id for each in records]
-        advice = courses.suggest([student], ids) if ids else "Run `grader grade` first."
+        known = {login for each in records for login in term.people.logins(name, each.student)}
+        advice = courses.suggest([student], sorted(known)) if known else "Run `grader grade` first."
         raise UnusableInput(
             f"{name} has {len(found) or 'no'} submissions from {student!r}. {advice}"
         )
@@ -105,7 +108,7 @@ def _edited(term: Term, record: Record, edit: Edit) -> Record:
         answer = attempt.result.answers.get(name, "") if attempt.result else ""
         score = _points(edit.score, points[name])
         extra = hand.extra if score is not None else 0.0
-        hand = ByHand(score, extra, hand.comment, attempt.id, answer)
+        hand = ByHand(score, extra, hand.comment, attempt.id, answer, points[name])
     hand = hand if edit.comment is None else replace(hand, comment=edit.comment)
     by_hand = {n: each for n, each in {**record.by_hand, name: hand}.items() if each != ByHand()}
     return replace(record, by_hand=by_hand)
@@ -114,10 +117,12 @@ def _edited(term: Term, record: Record, edit: Edit) -> Record:
 def _lines(term: Term, record: Record) -> Iterator[str]:
     scores = term.scores(record)
     total = "needs you" if scores.needs_you else f"{scores.total:g} of {scores.out_of:g}"
-    yield f"{record.student.id} {scores.student.name}".strip() + f": {total}"
+    yield f"{scores.student}: {total}"
     for number, attempt in enumerate(record.attempts, 1):
         stands = " (stands)" if attempt is record.standing else ""
         dated = f", dated {deadlines.shown(attempt.first_seen[0])}" if attempt.files else ""
+        if time := record.time_of(attempt):
+            dated = f", handed in {deadlines.shown(time)}"
         yield f"  attempt {number}{stands}: {attempt.name or 'graded before the upgrade'}{dated}"
     for row in scores.rows:
         score = "?" if row.score is None else f"{row.score:g}"

@@ -120,7 +120,12 @@ def _add_plan(classroom: Classroom, course: Course, plan: Plan) -> str:
         atomic.write(source, cells.dump(notebook))
     deadlines.write(folder, plan.deadline)
     _generate(root, name)
-    return f"updated the dates and points of {name}" if is_under_way else f"made {release}"
+    if not is_under_way:
+        return f"made {release}"
+    return (
+        f"updated the dates and points of {name}. Work has been handed in, so the notebook's text "
+        "stays as it was: tell your students of the change. Marks by hand are not scaled."
+    )
 
 
 def _mark_as_varied(root: Path, name: str) -> None:

@@ -37,6 +37,9 @@ class Student:
     lms: str = ""
     """canvas, moodle, or nothing."""
 
+    def __str__(self) -> str:
+        return f"{self.id} {self.name}".strip()
+
     @property
     def is_anonymous(self) -> bool:
         return self.lms == "canvas" and not self.name

@@ -37,10 +37,12 @@ def write(term: Term, source: Path | None = None) -> Written:
         term.book(record.assignment).write(scores.student, _entry(record, scores))
     term.commit()
     changes, renewed = list[Change](), set()
+    published_before = {each.assignment for each in records if each.published}
     for record, scores in scored:
         if (published := _publish(term, record, scores, source)) != record.published:
             changes += _change(record.published, published, scores)
-            renewed.add(scores.student.id)
+            if record.assignment in published_before:
+                renewed.add((record.assignment, record.student.id))
             term.store.put(replace(record, published=published))
     reports = Reports(term, scored)
     reports.write(renewed)

@@ -31,6 +31,8 @@ class People:
         """The assignments that the last batch was about."""
         self.sheets: list[tuple[Sheet, Roster]] = []
         """Oldest first."""
+        self.dropped: set[str] = set()
+        """The file names of the rosters that this command has replaced."""
         if self._file.exists():
             self._load(self._file)
 
@@ -45,11 +47,13 @@ class People:
         for sheet in sheets:
             self.add(sheet)
 
-    def add(self, sheet: Sheet) -> None:
+    def add(self, sheet: Sheet) -> Roster:
         lessons = [self._classroom.assignments[name].lesson for name in sheet.assignments]
         roster = rosters.load(sheet.file, sheet.table, lessons, sheet.column)
         others = [each for each in self.sheets if set(each[0].assignments) - set(sheet.assignments)]
+        self.dropped |= {old.file for old, _ in self.sheets} - {old.file for old, _ in others}
         self.sheets = [*others, (sheet, roster)]
+        return roster
 
     def save(self) -> None:
         sheets = [vars(sheet) for sheet, _ in self.sheets]

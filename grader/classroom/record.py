@@ -68,6 +68,8 @@ class Attempt:
     result: Result | None = None
     format_1_rules: str = ""
     """Format 1 kept no dates. Its `id` is then the digest of these rules and of its cells."""
+    worksheet_times: tuple[float, ...] = ()
+    """When the student last handed in, by each of Moodle's worksheets that came with it."""
 
     @property
     def is_undated(self) -> bool:
@@ -92,6 +94,7 @@ class Attempt:
             late_in_lms=min(flags, default=None),
             result=self.result,
             format_1_rules=self.format_1_rules,
+            worksheet_times=tuple(sorted({*self.worksheet_times, *other.worksheet_times})),
         )
 
 
@@ -105,6 +108,8 @@ class ByHand:
     attempt: str = field(default="", compare=False)
     answer: str = field(default="", compare=False)
     """The attempt and the answer that they were looking at."""
+    out_of: float = field(default=0, compare=False)
+    """What the exercise was worth at that time."""
 
 
 @dataclass(frozen=True)
@@ -132,8 +137,6 @@ class Record:
     by_hand: Mapping[str, ByHand] = field(default_factory=dict)
     penalty: float | None = None
     """One that the instructor or nbgrader has set, in place of the late policy's."""
-    handed_in: float | None = None
-    """When the latest attempt was, by the LMS's own grade file."""
     published: Published | None = None
 
     def attempt(self, wanted: str) -> Attempt | None:
@@ -149,6 +152,22 @@ class Record:
         live = [each for each in self.attempts if each.id not in self.set_aside]
         live = [each for each in live if not any(_settles(other, each) for other in live)]
         return next((a for a in live if all(a is b or _is_newer(a, b) for b in live)), None)
+
+    @property
+    def newest(self) -> Attempt | None:
+        """The one that would stand if the instructor had ruled out none."""
+        return replace(self, set_aside=()).standing
+
+    def time_of(self, attempt: Attempt) -> float | None:
+        """A worksheet's time counts for one attempt only: the oldest that came with it."""
+        taken = 0.0
+        for each in self.attempts:
+            own = next((time for time in each.worksheet_times if time > taken), None)
+            if each.id == attempt.id:
+                return each.handed_in or own
+            if own and not any(_settles(other, each) for other in self.attempts):
+                taken = own
+        return None
 
 
 def _order(attempt: Attempt) -> tuple[object, ...]:

@@ -3,6 +3,7 @@
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from grader.classroom.scores import PENALTY, Scores
 from grader.classroom.term import Term
 
 GRADES, CLASS_REPORT = "grades.csv", "class-report.html"
-FEEDBACK, NEW_FEEDBACK = "feedback.zip", "feedback-changed.zip"
+FEEDBACK, NEW_FEEDBACK = "feedback.zip", "feedback-changed-"
 Scored = Sequence[tuple[Record, Scores]]
 Reasons = list[tuple[Student, str]]
 
@@ -27,17 +28,21 @@ class Reports:
     def __init__(self, term: Term, scored: Scored) -> None:
         self._term, self._scored, self._folder = term, scored, term.classroom.root / "reports"
         self.files: list[Path] = []
+        self.removed: list[Path] = []
         self.locked: list[Path] = []
         self.left_out: Reasons = []
         self.replaced: Reasons = []
         self.missing = 0
         self.is_for_moodle = False
 
-    def write(self, renewed: Collection[str]) -> None:
-        """`renewed` has the ids of the students whose own page has changed."""
+    def write(self, renewed: Collection[tuple[str, str]]) -> None:
+        """`renewed` has the assignment and the student of each page that has changed."""
         self._save_bytes(GRADES, _grades(scores for _, scores in self._scored))
         self._class_report(left_out=self._uploads())
-        self._feedback(renewed)
+        ready = [r for r, scores in self._in_batch_or(self._term.current) if not scores.needs_you]
+        self._save(FEEDBACK, partial(_zip, self._term, ready))
+        for assignment in sorted({name for name, _ in renewed}):
+            self._collect(assignment, renewed)
 
     def _save(self, name: str, make: Callable[[Path], object]) -> None:
         try:
@@ -59,22 +64,30 @@ class Reports:
         ]
 
     def _uploads(self) -> dict[str, Reasons]:
-        """Return those who are left out, by assignment. The last roster of each name is written."""
+        """Return those who are left out, by assignment. A file name goes to the current one."""
         students = {record.student.id: record.student for record, _ in self._scored}
         left_out: dict[str, Reasons] = {}
         by_name = {}
-        for sheet, roster in self._term.people.sheets:
+        people, current = self._term.people, set(self._term.current)
+        for sheet, roster in sorted(
+            people.sheets, key=lambda s: bool(current & {*s[0].assignments})
+        ):
             due = [scores for _, scores in self._in_batch_or(sheet.assignments)]
             made = upload.make(roster, due, students)
             left_out |= dict.fromkeys(sheet.assignments, made.left_out)
             by_name[sheet.file] = sheet, roster, made
         for name, (sheet, roster, made) in by_name.items():
-            is_taken = name.lower() in (GRADES, CLASS_REPORT, FEEDBACK, NEW_FEEDBACK)
-            self._save_bytes(f"upload-{name}" if is_taken else name, made.content)
-            if set(sheet.assignments) & set(self._term.current):
+            self._save_bytes(_upload_name(name), made.content)
+            if current & set(sheet.assignments):
                 self.left_out += made.left_out
                 self.replaced += made.replaced
                 self.is_for_moodle |= roster.lms == MOODLE and bool(made.changed)
+        for name in sorted(people.dropped - by_name.keys()):
+            # Where names ignore case, the old name may be the file that was just written.
+            with suppress(FileNotFoundError, PermissionError):
+                if not any(map((old := self._folder / _upload_name(name)).samefile, self.files)):
+                    old.unlink()
+                    self.removed.append(old)
         return left_out
 
     def _class_report(self, left_out: dict[str, Reasons]) -> None:
@@ -89,17 +102,24 @@ class Reports:
                 )
         self._save_bytes(CLASS_REPORT, class_report.page(standings))
 
-    def _feedback(self, renewed: Collection[str]) -> None:
-        term = self._term
-        ready = [
-            record for record, scores in self._in_batch_or(term.current) if not scores.needs_you
+    def _collect(self, assignment: str, renewed: Collection[tuple[str, str]]) -> None:
+        """Add to the zip of changed pages. When it was last uploaded, only the instructor knows."""
+        name, collected = f"{NEW_FEEDBACK}{assignment}.zip", set()
+        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(self._folder / name) as old:
+            collected = set(old.namelist())
+        changed = [
+            record
+            for record, scores in self._scored
+            if record.assignment == assignment and not scores.needs_you
+            if (assignment, record.student.id) in renewed
+            or f"{_prefix(record)}feedback.html" in collected
         ]
-        self._save(FEEDBACK, partial(_zip, term, ready))
-        changed = [each for each in ready if each.student.id in renewed]
-        if 0 < len(changed) < len(ready):
-            self._save(NEW_FEEDBACK, partial(_zip, term, changed))
-        elif renewed:
-            (self._folder / NEW_FEEDBACK).unlink(missing_ok=True)
+        if changed or collected:
+            self._save(name, partial(_zip, self._term, changed))
+
+
+def _upload_name(roster: str) -> str:
+    return f"upload-{roster}" if roster.lower() in (GRADES, CLASS_REPORT, FEEDBACK) else roster
 
 
 def page_of(term: Term, record: Record) -> Path:
@@ -126,14 +146,17 @@ def _zip(term: Term, records: Sequence[Record], target: Path) -> None:
     per_student = Counter(each.student.id for each in records)
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for record in records:
-            student = record.student
-            prefix = (record.standing and record.standing.prefix) or _prefix(student)
-            suffix = f"-{record.assignment}" if per_student[student.id] > 1 else ""
-            archive.writestr(f"{prefix}feedback{suffix}.html", page_of(term, record).read_bytes())
+            suffix = f"-{record.assignment}" if per_student[record.student.id] > 1 else ""
+            page = page_of(term, record).read_bytes()
+            archive.writestr(f"{_prefix(record)}feedback{suffix}.html", page)
 
 
-def _prefix(student: Student) -> str:
-    """For a record from format 1, which did not keep the name of the student's file."""
+def _prefix(record: Record) -> str:
+    """Only a name that came from the LMS leads back to the student. Format 1 kept no names."""
+    student = record.student
+    for each in filter(None, [record.standing, *reversed(record.attempts)]):
+        if each.prefix and (each.attachment or "_assignsubmission_" in each.prefix):
+            return each.prefix
     if student.lms == MOODLE:
         return f"{student.name.replace('_', ' ')}_{student.id}_assignsubmission_file/"
-    return f"{student.id}/"
+    return (record.standing and record.standing.prefix) or f"{student.id}/"

@@ -65,7 +65,7 @@ class Roster:
         """Their row, or each row of their group; or none, and why."""
         index = self._index
         if student.lms and self.lms not in (student.lms, PLAIN):
-            return [], f"came from {student.lms.title()}, and the roster is not"
+            return [], f"came from {student.lms.title()}, but the roster is from {self.lms.title()}"
         if student.lms == MOODLE and (group := index.get(("group", key(student.name)))):
             return group, ""
         found = index.get(("id", student.id), [])

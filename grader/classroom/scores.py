@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from grader.classroom.deadlines import Lateness
 from grader.classroom.intake import Student
 from grader.classroom.layout import Assignment, digest
 from grader.classroom.record import Attempt, ByHand, Mark, Published, Record
+from grader.classroom.rosters import MOODLE
 from grader.drills import variants
 
 PENALTY = "late penalty"
@@ -63,16 +65,17 @@ class Context:
 
 def scores_of(record: Record, context: Context) -> Scores:
     attempt = record.standing
-    rows = tuple(_row(record, name, most, context) for name, most in context.points.items())
-    needs = list(dict.fromkeys(row.needs for row in rows if row.needs))
-    late, percent = "", None
+    late, percent = Lateness()
     if attempt:
-        deadline, time = context.assignment.deadline, attempt.handed_in or record.handed_in
-        late, percent = deadline.lateness(attempt, time, context.logins)
-        if percent is None and record.penalty is None:
-            needs.append(
-                f"it is {late}, and the time is not known. Give it with `grader mark --handed-in`"
-            )
+        deadline = context.assignment.deadline
+        late, percent = deadline.lateness(attempt, record.time_of(attempt), context.logins)
+    rows = tuple(_row(record, name, most, late, context) for name, most in context.points.items())
+    needs = list(dict.fromkeys(row.needs for row in rows if row.needs))
+    if percent is None and record.penalty is None:
+        how = "a new worksheet as --roster, or with " if record.student.lms == MOODLE else ""
+        needs.append(
+            f"it is {late}, and the time is not known. Give it with {how}`grader mark --handed-in`"
+        )
     earned, most = sum(row.score or 0 for row in rows), sum(row.max_score for row in rows)
     penalty = most * (percent or 0) / 100 if record.penalty is None else record.penalty
     return Scores(
@@ -110,7 +113,7 @@ def as_published(record: Record, scores: Scores) -> Published:
     )
 
 
-def _row(record: Record, name: str, most: float, context: Context) -> Row:
+def _row(record: Record, name: str, most: float, late: str, context: Context) -> Row:
     attempt, hand = record.standing, record.by_hand.get(name, ByHand())
     result = attempt.result if attempt else None
     mark = next((each for each in result.marks if each.exercise == name), None) if result else None
@@ -126,17 +129,22 @@ def _row(record: Record, name: str, most: float, context: Context) -> Row:
             if not result
             else (f"{name} was marked by hand, and its answer has changed since. Mark it again")
         )
+    elif most < min(hand.out_of, hand.score or 0):
+        needs = (
+            f"{name} was marked out of {hand.out_of:g}, and is now worth {most:g}. Mark it again"
+        )
     if needs or not attempt:
         return Row(name, None, most, f"needs you: {needs}", automatic, mark, hand, untouched, needs)
     notes = []
     if hand.score is not None:
         notes.append("marked by hand")
+        notes += [f"it was then worth {hand.out_of:g}"] if hand.out_of not in (0, most) else []
     elif untouched:
         notes.append("not attempted")
     elif mark and mark.reason != "passed":
         notes.append(f"{mark.reason}: {mark.title}")
     notes += [f"{hand.extra:g} extra credit"] if hand.extra else []
-    notes += [*attempt.notes, *(["late"] if attempt.late_in_lms else [])]
+    notes += [*attempt.notes, *(["late"] if late and attempt.late_in_lms else [])]
     notes += [f"repaired: {each}" for each in (result.repairs if result else ())]
     score = (automatic or 0) if hand.score is None else hand.score
     return Row(name, score + hand.extra, most, "; ".join(notes), automatic, mark, hand, untouched)
@@ -163,9 +171,7 @@ def _doubt(attempt: Attempt | None, name: str, mark: Mark | None, context: Conte
     login = variants.login_of(attempt.result.login)
     if login and login not in context.logins:
         if context.student.lms and context.logins == {context.student.id.casefold()}:
-            return (
-                f"it has the drills of {login}. Give --roster, to confirm that this is their login"
-            )
+            return f"it has the drills of {login}. Give a --roster that shows this student's login"
         return f"it has the drills of {login}, which is not this student's login"
     if mark.other_variant and (owner := context.owner_of(mark)):
         return f"{name} is the variant that belongs to {owner}"

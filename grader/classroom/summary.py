@@ -13,13 +13,14 @@ _MOODLE = (
     "Moodle skips a row that was graded after its worksheet was exported. So export a new "
     "worksheet for each upload, and upload it before the feedback."
 )
+_COLLECTED = " (it collects the pages that change, so delete it after each upload)"
 Line = tuple[Student, str, str]
 
 
 def _section(title: str, rows: Sequence[Line], style: str, always: bool = False) -> None:
     if rows or always:
         say(f"{title:<10} {len(rows):>4}", style)
-    people = [f"{student.id} {student.name}".strip() for student, _, _ in rows]
+    people = [str(student) for student, _, _ in rows]
     width = max(map(len, people), default=0)
     for who, (_, assignment, text) in zip(people, rows, strict=True):
         say("  " + "  ".join(filter(None, [who.ljust(width), assignment, text])).replace("\n", " "))
@@ -44,10 +45,9 @@ def tell(summary: Summary) -> int:
     for line in filter(None, [summary.how, *summary.notices]):
         say(line)
     for path in reports.files:
-        say(
-            f"wrote {path}"
-            + (" (only the pages that this run changed)" if path.name == NEW_FEEDBACK else "")
-        )
+        say(f"wrote {path}" + (_COLLECTED if path.name.startswith(NEW_FEEDBACK) else ""))
+    for path in reports.removed:
+        say(f"removed {path}, which was made from an older roster")
     in_batch = [s for s in written.scores if (s.assignment, s.student.id) in summary.batch]
     shown = [s for s in written.scores if s.assignment in summary.current or s in in_batch]
     stuck = [(s.student, s.assignment, s.needs_you) for s in shown if s.needs_you]

@@ -67,8 +67,10 @@ class Term:
             if (new.score, new.extra) == (old.score, old.extra):
                 by_hand[name] = replace(old, comment=new.comment)
             else:
-                about = shown.id if shown else ""
-                by_hand[name] = replace(new, attempt=about, answer=answers.get(name, ""))
+                about, worth = shown.id if shown else "", self.book(record.assignment).points[name]
+                by_hand[name] = replace(
+                    new, attempt=about, answer=answers.get(name, ""), out_of=worth
+                )
         record = replace(record, by_hand=by_hand)
         # After an interrupted run, the gradebook may be a step ahead of what was published.
         ours = (published.penalty if published else 0, self.scores(record).penalty)

@@ -24,8 +24,8 @@ def _time(context: click.Context, option: click.Parameter, text: str | None) -> 
         return None
     from grader.classroom.assignment_file import when
 
-    if (found := when(text)) is None:
-        raise UnusableInput(f'{text!r} is not a time. Write it as "2027-02-01 23:59".')
+    if ":" not in text or (found := when(text)) is None:
+        raise UnusableInput(f'{text!r} is not a date and time. Write it as "2027-02-01 23:59".')
     return found
 
 
@@ -53,6 +53,8 @@ def make_course(
     from grader.classroom import assignment_file, batches, summary
     from grader.classroom.create import create
 
+    if named := next((each for each in lessons if each.endswith(".toml")), None):
+        raise UnusableInput(f"{named} is not a lesson. Write `--assignment {named}`.")
     loaded = courses.load(course)
     plans = [assignment_file.read(assignment, loaded)] if assignment else []
     if drills:
@@ -100,9 +102,9 @@ def grade(
         if submissions:
             processes.head_start()
         with _importing():
-            from grader.classroom import batches, summary
+            from grader.classroom import batches, filing, summary
 
-        batch = batches.Batch(submissions, roster, column, handed_in, jobs)
+        batch = filing.Batch(submissions, roster, column, handed_in, jobs)
         return summary.tell(batches.grade(folder, batch, _progress, processes))
 
 
@@ -175,8 +177,11 @@ def regrade(folder: Path, assignment: str, apply: bool, course: Path | None) -> 
     corrected = courses.load(course) if course else None
     if apply:
         return summary.tell(corrections.regrade(folder, assignment, corrected, _progress))
-    summary.changes(corrections.preview(folder, assignment, corrected, _progress), "would change")
-    say("Nothing was changed. To keep the new marks, run this again with --apply.")
+    changes = corrections.preview(folder, assignment, corrected, _progress)
+    summary.changes(changes, "would change")
+    kept = "keep the new marks" if changes else "use the correction for later submissions"
+    if changes or corrected:
+        say(f"Nothing was changed. To {kept}, run this again with --apply.")
     return 0
 
 

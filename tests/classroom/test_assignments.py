@@ -11,10 +11,10 @@ from grader.checking import course, files, grade_file, source
 from grader.checking.answers import Program
 from grader.classroom import assembling, assignment_file, batches, corrections, layout
 from grader.classroom.assignment_file import Plan
-from grader.classroom.batches import Batch
 from grader.classroom.corrections import Edit
 from grader.classroom.create import create
 from grader.classroom.deadlines import Deadline
+from grader.classroom.filing import Batch
 from grader.classroom.record import Attempt, Record
 from grader.drills import variants
 from grader.errors import UnusableInput
@@ -63,7 +63,10 @@ def plan_of(text, tmp_path):
         ("doubled_relu", "doubled_rely", "`exercises.doubled_rely` is not a key.*`doubled_relu`"),
         ("= 4", '= "four"', "`exercises.doubled_relu` should be a number"),
         ("2027-02-01 12:00:00", '"01/02/2027"', "`due` should be a date"),
-        ("due = 2027-02-01 12:00:00", "", "`due` should be .* missing"),
+        ("due = 2027-02-01 12:00:00", "", "`due` should be set if there is a `.late.`"),
+        ("12:00:00", "12:00", "needs its seconds"),
+        ("2027-02-05", "2027-01-05", "`extensions.cyd@example.org` should be later than `due`"),
+        ("[[questions]]", "[questions]", "once for each, but it is a table"),
         ("percent_per_day = 10", "percent_per_day = 110", "`late.percent_per_day`.* 0 to 100"),
         ('"cyd@example.org"', "cyd.lee", "`extensions.cyd` should be in quotes"),
         ('"why"', '"forecast"', r"`questions\[1\].name`"),

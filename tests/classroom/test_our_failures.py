@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from grader.classroom import batches, corrections, layout
-from grader.classroom.batches import Batch
 from grader.classroom.corrections import Edit
+from grader.classroom.filing import Batch
 from grader.classroom.processes import Processes
 from tests.classroom_kit import (
     FULL,

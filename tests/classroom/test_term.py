@@ -16,8 +16,8 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 
 from grader import atomic
 from grader.classroom import batches, corrections, grading
-from grader.classroom.batches import Batch
 from grader.classroom.corrections import Edit
+from grader.classroom.filing import Batch
 from grader.classroom.runner import OurFailure, Runner
 from tests.classroom_kit import LESSON, RIGHT, grades, read_csv, solved, write_zip
 from tests.helpers import DATA

@@ -1,0 +1,161 @@
+"""Downloads from different days, files handed over by e-mail, and changes of mind."""
+
+import os
+import shutil
+import zipfile
+from datetime import datetime
+
+import pytest
+
+from grader.classroom import assignment_file, batches, corrections
+from grader.classroom.corrections import Edit
+from grader.classroom.create import create
+from grader.classroom.filing import Batch
+from grader.errors import UnusableInput
+from tests.classroom_kit import (
+    COURSE,
+    LESSON,
+    as_bytes,
+    grades,
+    read_csv,
+    released,
+    solved,
+    write_folder,
+    write_zip,
+)
+from tests.helpers import DATA
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("second-thoughts")]
+
+CANVAS, MOODLE = (DATA / "rosters" / f"{n}.csv" for n in ("canvas-gradebook", "moodle-worksheet"))
+ALPHA = "Alpha Student_201_assignsubmission_file"
+# A written question alone, so that these tests are about the records and run no student's code.
+FILE = """\
+due = 2026-10-05 23:59:00
+late = { percent_per_day = 10 }
+extensions = { gamma = 2026-10-20, alhpa = 2026-10-20 }
+questions = [{ name = "why", text = "Why?", points = 10 }]
+"""
+
+
+def set_assignment(root, text):
+    (file := root.parent / "hw.toml").write_text(text, encoding="utf-8")
+    return create(root, COURSE, [], [assignment_file.read(file, COURSE)])
+
+
+@pytest.fixture(scope="module")
+def with_homework(blank_classroom, tmp_path_factory):
+    root = shutil.copytree(blank_classroom, tmp_path_factory.mktemp("homework") / "class")
+    set_assignment(root, FILE)
+    return root
+
+
+@pytest.fixture
+def root(with_homework, tmp_path):
+    return shutil.copytree(with_homework, tmp_path / "class")
+
+
+def notebook(root, words=""):
+    own = released(root, "hw")
+    own["cells"].append({"cell_type": "markdown", "metadata": {}, "source": words})
+    return own
+
+
+def dated(path, day):
+    os.utime(path, (time := datetime(2026, 10, day, 18).timestamp(), time))
+    return path
+
+
+def moodle(root, day):
+    """The zip and the worksheet that are downloaded on a day when Alpha has just handed in."""
+    with zipfile.ZipFile(path := root.parent / f"{day}.zip", "w") as archive:
+        member = zipfile.ZipInfo(f"{ALPHA}/hw.ipynb", (2026, 10, day, 18, 0, 0))
+        archive.writestr(member, as_bytes(notebook(root, str(day))))
+    text = MOODLE.read_bytes().replace(b"5 October 2026, 2:14", b"%d October 2026, 2:14" % day)
+    (sheet := root.parent / f"{day}.csv").write_bytes(text)
+    return dated(path, day), dated(sheet, day)
+
+
+def alpha(root, **edit):
+    return corrections.mark(root, "hw", "alpha student", Edit("why", "10", **edit))[0][0]
+
+
+def names(path):
+    with zipfile.ZipFile(path) as archive:
+        return sorted(archive.namelist())
+
+
+@pytest.mark.parametrize("order", [(5, 8), (8, 5)])
+def test_each_attempt_on_moodle_keeps_its_own_time(root, order):
+    for day in order:
+        batches.grade(root, Batch(*moodle(root, day)))
+    assert alpha(root).endswith(": 7 of 10")
+    assert alpha(root, attempt=1).endswith(": 10 of 10")
+    assert {each.name for each in root.glob("reports/?.csv")} == {f"{order[1]}.csv"}
+
+
+def test_a_zip_and_a_worksheet_from_different_days_give_no_wrong_penalty(root):
+    (old_zip, old_sheet), (new_zip, new_sheet) = moodle(root, 5), moodle(root, 8)
+    said = batches.grade(root, Batch(old_zip, new_sheet)).notices
+    assert any("last handed in at 2026-10-08 14:14" in each for each in said)
+    assert alpha(root).endswith(": 10 of 10")
+    batches.grade(root, Batch(old_zip, old_sheet))
+    batches.grade(root, Batch(new_zip, old_sheet))
+    assert alpha(root).endswith(": needs you")
+    batches.grade(root, Batch(roster=new_sheet))
+    assert alpha(root).endswith(": 7 of 10")
+
+
+@pytest.mark.parametrize(
+    ("roster", "column", "pdf", "folder", "student"),
+    [
+        (CANVAS, "01-warm-up", "studentalpha_101_9001_", "alpha", "101"),
+        (MOODLE, None, f"{ALPHA}/", "alpha@example.org", "201"),
+        (MOODLE, None, f"{ALPHA}/", "201", "201"),
+    ],
+)
+def test_a_file_from_outside_the_lms_is_an_attempt_of_the_same_student(
+    root, roster, column, pdf, folder, student
+):
+    first = write_zip(root.parent / "a.zip", {f"{pdf}hw.pdf": b"%PDF-1.4"})
+    batches.grade(root, Batch(first, roster, column))
+    inbox = write_folder(root.parent / "in", {f"{folder}/a.ipynb": notebook(root)})
+    for _ in range(2):
+        batches.grade(root, Batch(inbox, handed_in=1e9))
+    corrections.mark(root, "hw", folder, Edit("why", "5"))
+    assert list(grades(root)) == [student] and grades(root)[student]["why"]["score"] == "5"
+    assert student in str(read_csv(root / "reports" / roster.name)[-1])
+    assert names(root / "reports" / "feedback.zip") == [f"{pdf}feedback.html"]
+
+
+def test_corrections_on_canvas(root):
+    who = ("alpha_101_9001_", "delta_104_9004_", "gamma_LATE_103_9003_")
+    inbox = write_zip(root.parent / "a.zip", {f"{each}a.ipynb": notebook(root) for each in who})
+    in_time = datetime(2026, 10, 10).timestamp()
+    said = batches.grade(root, Batch(inbox, CANVAS, "01-warm-up", in_time)).notices
+    assert said == [
+        "hw gives an extension to alhpa, who is not in the roster. Did you mean `alpha`?"
+    ]
+    with pytest.raises(UnusableInput, match="lists none of the students"):
+        batches.grade(root, Batch(roster=MOODLE))
+
+    for student in ("alpha", "gamma"):
+        corrections.mark(root, "hw", student, Edit("why", "8"))
+    assert grades(root)["103"]["why"]["note"] == "marked by hand"  # Canvas knows of no extension.
+    changed = root / "reports" / "feedback-changed-hw.zip"
+    assert names(changed) == [f"{who[0]}feedback.html", f"{who[2]}feedback.html"]
+    changed.unlink()
+    corrections.mark(root, "hw", "delta", Edit("why", "2"))
+    assert names(changed) == [f"{who[1]}feedback.html"]
+
+    # The next assignment's gradebook has the same file name.
+    later = write_zip(root.parent / "b.zip", {"alpha_101_9101_a.ipynb": solved(root)})
+    batches.grade(root, Batch(later, CANVAS))
+    assert f"{LESSON} (5501)" in read_csv(root / "reports" / CANVAS.name)[0]
+    corrections.mark(root, "hw", "gamma", Edit("why", "7"))
+    assert read_csv(root / "reports" / CANVAS.name)[-1]["01-warm-up (5500)"] == "7.00"
+
+    set_assignment(root, FILE.replace("points = 10", "points = 5"))
+    batches.refresh(root, "hw")
+    assert "is now worth 5. Mark it again" in grades(root)["103"]["why"]["note"]
+    assert grades(root)["104"]["why"]["note"] == "marked by hand; it was then worth 10"
