@@ -41,7 +41,8 @@ def tell(summary: Summary) -> int:
     written, reports = summary.written, summary.written.reports
     if summary.batch or summary.ran:
         most = max(len(summary.batch), summary.ran)
-        say(f"Ran {summary.ran:,} of {most:,} submissions (the rest are unchanged, or need you).")
+        rest = " (the rest are unchanged, or need you)" if summary.ran < most else ""
+        say(f"Ran {summary.ran:,} of {most:,} submissions{rest}.")
     for line in filter(None, [summary.how, *summary.notices]):
         say(line)
     for path in reports.files:

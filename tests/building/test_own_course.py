@@ -118,6 +118,7 @@ def test_drift_is_noticed_and_shell_examples_stay_text(tmp_path):
         lesson.write("\n```sh\nrm -r everything\n```\n")
     course = Course(tmp_path)
     assert len(list(validate.drift(course, course.select([])))) == 2
+    (tmp_path / "notebooks").mkdir()
     (tmp_path / "notebooks" / "Untitled.ipynb").touch()
     assert list(validate.drift(course, [])) == [] and len(list(validate.strays(course))) == 1
     shown = notebooks.lesson_cells(course, course.lesson("01"))[-2]
