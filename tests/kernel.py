@@ -11,14 +11,15 @@ from jupyter_client.manager import start_new_kernel
 def started(folder, name="python3"):
     manager, client = start_new_kernel(kernel_name=name, cwd=str(folder))
 
-    def run(code, interrupt_when=None):
-        """All that the cell showed, as text. It is interrupted once it has made that file."""
+    def run(code, interrupt_when=None, and_shows=""):
+        """All that the cell showed. It is interrupted once it has made that file and shown that."""
         request, shown = client.execute(code, stop_on_error=False), []
         while interrupt_when and not (folder / interrupt_when).exists():
             time.sleep(0.05)
-        if interrupt_when:
-            manager.interrupt_kernel()
         while True:
+            if interrupt_when and and_shows in "".join(shown):
+                manager.interrupt_kernel()
+                interrupt_when = None
             message = client.get_iopub_msg(timeout=120)
             content = message["content"]
             if message["parent_header"].get("msg_id") != request:

@@ -77,9 +77,10 @@ def test_an_interrupted_explain_keeps_its_findings(run):
         "y.sum().backward()\nfor n in range(10**9):\n"
         "    y = y * 1 if n != 50_000 else open('two', 'w').close() or y",
         interrupt_when="two",
+        and_shows="Still running",
     )
     assert "You interrupted" in said and "written: this cell, line 3" in said
-    assert ".py" not in said and "Still running" in said
+    assert ".py" not in said
     assert "42" in run("del y; 6 * 7")
 
 
