@@ -88,18 +88,22 @@ def test_an_interrupted_run_resumes(classroom, tmp_path):
         "--jobs",
         "1",
     ]
+
+    def marked():
+        return sum(b'"marks"' in f.read_bytes() for f in classroom.glob("clinic/results/*/*.json"))
+
     with subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as first:
-        while first.poll() is None and not any(classroom.glob("clinic/attempts/*/*cards.json")):
+        while first.poll() is None and not marked():
             time.sleep(0.05)
         first.send_signal(signal.SIGINT)
         said = first.communicate(timeout=60)[1]
     assert first.returncode == 130 and "carry on" in said and "Traceback" not in said
-    kept = sum(b'"marks"' in f.read_bytes() for f in classroom.glob("clinic/results/*/*.json"))
+    kept = marked()
     assert 0 < kept < 8
     assert f"Ran {8 - kept} of 8" in grader(*command[3:]).stdout
     assert [scores(rows) for rows in grades(classroom).values()] == [FULL] * 8
