@@ -80,7 +80,7 @@ def test_an_interrupted_explain_keeps_its_findings(run):
         and_shows="Still running",
     )
     assert "You interrupted" in said and "written: this cell, line 3" in said
-    assert ".py" not in said
+    assert ".py" not in said and "Still running" in said
     assert "42" in run("del y; 6 * 7")
 
 

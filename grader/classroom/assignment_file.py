@@ -174,13 +174,15 @@ def _deadline(top: _Table) -> Deadline:
     if "due" not in top.values:
         raise top.error("due", "set if there is a `[late]` or an `[extensions]` table", None)
     due = top.get("due", _A_DATE, when)
+    extended = {}
     for key, value in extensions.values.items():
-        if extensions.get(key, _A_DATE, when) < due:
+        if (until := extensions.get(key, _A_DATE, when)) < due:
             raise extensions.error(key, "later than `due`", str(value))
+        extended[variants.login_of(key)] = until
     return Deadline(
         due,
         late.number("percent", 100, 0),
         late.number("percent_per_day", 100, 0),
         late.number("at_most", 100, 100),
-        {variants.login_of(key): extensions.get(key, _A_DATE, when) for key in extensions.values},
+        extended,
     )

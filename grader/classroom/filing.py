@@ -43,21 +43,23 @@ def take_in(term: Term, batch: Batch) -> list[str]:
         added = [_add(term, each, batch.handed_in) for each in arrived]
     if batch.roster:
         # A worksheet that comes alone is about the newest attempts.
-        newest = [(each, each.newest) for name in current for each in term.store.of(name)]
-        for record, timed in added if batch.source else newest:
-            if timed and record.assignment in current:
-                notices += _add_time(term, record, timed, batch.roster.stat().st_mtime)
-    owners = {}
-    for name in current:
-        for record, owner in list(_same_students(term, name)):
-            owners[name, record.student.id] = key = name, owner.student.id
-            _merge(term, record, term.store.records[key])
+        timed = added if batch.source else _newest(term)
+        exported = batch.roster.stat().st_mtime
+        for record, attempt in timed:
+            if record.assignment in current:
+                notices += _add_time(term, record, attempt, exported)
+    owners = _merge_same_students(term)
     for record, attempt in added:
         key = record.assignment, record.student.id
         now = term.store.records[owners.get(key, key)]
         if now.standing and now.standing.id != attempt.id and now.attempt(attempt.id):
             notices.append(f"{now.student} has a newer attempt, which stands.")
     return notices
+
+
+def _newest(term: Term) -> list[tuple[Record, Attempt]]:
+    records = (each for name in term.current for each in term.store.of(name))
+    return [(each, attempt) for each in records if (attempt := each.newest)]
 
 
 def _known(term: Term) -> attempts.Known:
@@ -120,6 +122,16 @@ def _add_time(term: Term, record: Record, attempt: Attempt, exported: float) -> 
         f"By the worksheet, {record.student} last handed in at {deadlines.shown(time)}. If your "
         "zip is older than that, download it again."
     ]
+
+
+def _merge_same_students(term: Term) -> dict[tuple[str, str], tuple[str, str]]:
+    """Return the key of each record that has gone, with that of the record that it went into."""
+    owners = {}
+    for name in term.current:
+        for record, owner in list(_same_students(term, name)):
+            owners[name, record.student.id] = key = name, owner.student.id
+            _merge(term, record, term.store.records[key])
+    return owners
 
 
 def _same_students(term: Term, name: str) -> Iterator[tuple[Record, Record]]:

@@ -274,6 +274,11 @@ def _is_canvas(path: PurePosixPath) -> bool:
     return len(path.parts) == 1 and bool(named)
 
 
+def moodle_prefix(name: str, number: str) -> str:
+    """Moodle skips a feedback file whose name starts with a full stop or a tilde."""
+    return f"{name.replace('_', ' ').lstrip('.~')}_{number}_assignsubmission_file/"
+
+
 def _upload(entry: _Entry, ids: Collection[str]) -> Upload:
     text = unicodedata.normalize("NFC", str(entry.path)).encode(errors="replace").decode()
     made = partial(
@@ -286,8 +291,7 @@ def _upload(entry: _Entry, ids: Collection[str]) -> Upload:
     )
     if moodle := _MOODLE.fullmatch(text):
         name, number, file = moodle.groups()
-        # Moodle skips a feedback file whose name starts with one of these.
-        prefix = f"{name.replace('_', ' ').lstrip('.~')}_{number}_assignsubmission_file/"
+        prefix = moodle_prefix(name, number)
         problem = "" if number else "Moodle gave this group's work no id. Enter its mark by hand."
         return made(Student(number or name, name, "moodle"), file, prefix, problem=problem)
     folder, _, file = text.partition("/")

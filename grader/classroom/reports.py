@@ -10,7 +10,7 @@ from pathlib import Path
 from grader import atomic
 from grader.classroom import class_report, spreadsheets, upload
 from grader.classroom.class_report import Standing
-from grader.classroom.intake import Student
+from grader.classroom.intake import Student, moodle_prefix
 from grader.classroom.record import Record
 from grader.classroom.rosters import MOODLE
 from grader.classroom.scores import PENALTY, Scores
@@ -158,5 +158,5 @@ def _prefix(record: Record) -> str:
         if each.prefix and (each.attachment or "_assignsubmission_" in each.prefix):
             return each.prefix
     if student.lms == MOODLE:
-        return f"{student.name.replace('_', ' ')}_{student.id}_assignsubmission_file/"
+        return moodle_prefix(student.name, student.id)
     return (record.standing and record.standing.prefix) or f"{student.id}/"
