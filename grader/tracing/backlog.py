@@ -16,9 +16,10 @@ from grader.tracing import internals, nodes
 from grader.tracing.facts import BackwardCall
 from grader.tracing.internals import Node
 from grader.tracing.places import Place
-from grader.tracing.records import Op
+from grader.tracing.records import Op, SavedTensor
 
 MAX_CALLS = 20_000
+_MAX_SNAPSHOTS = 64
 _KEPT_PASSES = 8
 
 
@@ -38,6 +39,8 @@ class Backlog:
         self.is_open = False
         self.storages: set[int] = set()
         """The ids of those that the nodes may have saved."""
+        self.snapshots: dict[int, list[SavedTensor]] = {}
+        """By a node's number, what it saved of memory that NumPy shares."""
         self._calls = _Calls([], [])
         self._results: list[weakref.ref[Tensor]] = []
         self._spent: deque[_Calls] = deque(maxlen=_KEPT_PASSES)
@@ -45,29 +48,32 @@ class Backlog:
     def __bool__(self) -> bool:
         return bool(self._results)
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._results) > MAX_CALLS or len(self.snapshots) > _MAX_SNAPSHOTS
+
     def add(
-        self, first_node: int, place: Place | None, held: Sequence[Tensor], made: Sequence[Tensor]
-    ) -> bool:
-        """False if the call must be recorded now, as NumPy may share memory that it holds."""
-        for tensor in held:
-            storage = internals.storage(tensor)
-            if storage is None or tensor.is_sparse or len(self._results) > MAX_CALLS:
-                return False
-            if not storage.resizable() and not storage.is_shared():
-                return False
-            self.storages.add(id(storage))
+        self, first_node: int, place: Place, held: Sequence[int], made: Sequence[Tensor]
+    ) -> None:
+        self.storages.update(held)
         self._calls.starts.extend((first_node, internals.next_node_number()))
         self._calls.places.append(place)
         self._results += map(weakref.ref, made)
-        return True
+
+    def add_snapshots(self, node: int, saves: list[SavedTensor]) -> None:
+        if saves:
+            self.snapshots[node] = saves
 
     def flush(self) -> list[Op]:
         """Record the nodes that are still alive."""
-        results, self._results, self.storages = self._results, [], set()
-        self._spent.append(self._calls)
-        self._calls = _Calls([], [])
+        results, early = self._results, self.snapshots
+        self._start_again(self._calls)
         roots = [tensor.grad_fn for ref in results if (tensor := ref()) is not None]
-        return self.placed(nodes.adopt(roots, None))
+        made = self.placed(nodes.adopt(roots, None))
+        for op in made if early else ():
+            known = {(saved.slot, saved.memory): saved for saved in early.get(op.number, ())}
+            op.saved = [known.get((saved.slot, saved.memory), saved) for saved in op.saved]
+        return made
 
     def placed(self, ops: list[Op]) -> list[Op]:
         """Give their lines to the nodes that were recorded late."""
@@ -78,21 +84,28 @@ class Backlog:
                     break
         return ops
 
-    def is_all_behind(self, roots: Sequence[Any]) -> bool:
-        """Whether the graph behind `roots` is all new, and holds every node that is still alive."""
-        pending: list[Node] = [getattr(root, "grad_fn", None) for root in roots]
-        if not self._results or None in pending:
-            return False
-        first, seen = self._calls.starts[0], set(pending)
-        for node in pending:
-            if internals.node_number(node) < first:
-                return False
+    def all_behind(self, roots: Sequence[Any]) -> list[Node]:
+        """The graph behind `roots`, if it is all new and holds every node that is still alive."""
+        graph: list[Node] = [getattr(root, "grad_fn", None) for root in roots]
+        if not self._results or None in graph:
+            return []
+        seen = {None, *graph}
+        for node in graph:
             for parent, _ in node.next_functions:
-                if parent is not None and parent not in seen:
+                if parent not in seen:
                     seen.add(parent)
-                    pending.append(parent)
-        return all(t.grad_fn in seen for ref in self._results if (t := ref()) is not None)
+                    graph.append(parent)
+        seen.remove(None)
+        if min(map(internals.node_number, graph)) < self._calls.starts[0]:
+            return []
+        for ref in self._results:
+            if (tensor := ref()) is not None and tensor.grad_fn not in seen:
+                return []
+        return graph
 
     def freed(self, by: BackwardCall) -> None:
-        self._spent.append(self._calls._replace(freed_by=by))
-        self._calls, self._results, self.storages = _Calls([], []), [], set()
+        self._start_again(_Calls(self._calls.starts, self._calls.places, by))
+
+    def _start_again(self, spent: _Calls) -> None:
+        self._spent.append(spent)
+        self._calls, self._results, self.storages, self.snapshots = _Calls([], []), [], set(), {}

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from grader.tracing import (
     calls,
+    film,
     findings,
     forks,
     harm,
@@ -33,7 +34,7 @@ from grader.tracing.facts import (
 from grader.tracing.findings import Finding, Kind
 from grader.tracing.history import Examination, Occasion
 from grader.tracing.internals import Node
-from grader.tracing.node_hooks import NodeHooks, OwnWork, Suspect
+from grader.tracing.node_hooks import NodeHooks, Safely, Suspect
 from grader.tracing.places import Place
 from grader.tracing.records import Memory, Op, SavedTensor
 from grader.tracing.trace_record import BlindSpot, TraceRecord
@@ -43,7 +44,7 @@ _MOST_FILMED_NODES = 5000
 
 
 class BackwardCheck:
-    """One backward pass."""
+    """One backward pass, over nodes that all have their records."""
 
     def __init__(
         self,
@@ -52,12 +53,11 @@ class BackwardCheck:
         place: Place | None,
         traces: list[TraceRecord],
         watch: Watch,
-        own_work: OwnWork,
+        safely: Safely,
         is_filmed: bool,
     ) -> None:
-        self.traces, self._inputs, self._watch, self._own_work = traces, inputs, watch, own_work
+        self.traces, self._inputs, self._watch, self._safely = traces, inputs, watch, safely
         self._starts = [node for node in map(node_of, roots) if node is not None]
-        nodes.adopt(self._starts, None)
         self.call = BackwardCall(tick(), place)
         root_ops = tuple(op for op in map(nodes.op_of, self._starts) if op)
         ops = records.behind(root_ops)
@@ -79,9 +79,8 @@ class BackwardCheck:
         readings.name_leaves(ops)
         self._survey()
         if is_filmed and len(self.runs) <= _MOST_FILMED_NODES:
-            self.moment.flows = self.hooks.flows = {}
-            for op in self.runs:
-                self.hooks.hook(op)
+            film.next_pass()
+            self.moment.flows = self.hooks.film(self.runs)
 
     def _survey(self) -> None:
         """Count what the pass will read, and hook the nodes that have something to compare."""
@@ -119,7 +118,7 @@ class BackwardCheck:
 
     @cached_property
     def hooks(self) -> NodeHooks:
-        hooks = NodeHooks(self.graph, self._watch, self.call.place, self._own_work)
+        hooks = NodeHooks(self.graph, self._watch, self.call.place, self._safely)
         hooks.filming = max(trace.filming for trace in self.traces)
         return hooks
 

@@ -7,7 +7,7 @@ whether that mattered, is measured.
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from types import BuiltinFunctionType, MethodDescriptorType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -79,9 +79,33 @@ def name_of(func: Any) -> str:
     return name.partition(".")[0]
 
 
-def is_plain(func: object, name: str) -> bool:
-    """Whether all that the call can do is make new tensors, unless a keyword says otherwise."""
-    return not (_kind(name) or name in EXPOSES or name in CUTS or is_foreign(func))
+class Known(NamedTuple):
+    """What can be told of a function before its arguments are looked at."""
+
+    name: str
+    is_idle: bool
+    may_write: bool
+    """Without an `out` or `inplace` keyword."""
+    is_foreign: bool
+    is_routine: bool
+    """Whether all that it can do is make new tensors, and write to those that it says it will."""
+
+
+def _know(func: Any) -> Known:
+    name, foreign = name_of(func), is_foreign(func)
+    may_write = bool(_kind(name) or internals.declared_writes(func))
+    is_routine = not (foreign or name in EXPOSES or name in CUTS)
+    return Known(name, name in IDLE, may_write, foreign, is_routine)
+
+
+remembered = lru_cache(maxsize=4096)(_know)
+
+
+def know(func: Any) -> Known:
+    try:
+        return remembered(func)
+    except TypeError:  # It cannot be hashed.
+        return _know(func)
 
 
 def tensors(values: Iterable[Any]) -> list[Tensor]:

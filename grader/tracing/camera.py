@@ -8,7 +8,8 @@ from torch import Tensor
 from grader.tracing import film, internals, names, places, records, regions
 from grader.tracing.facts import SPELLED_OUT, Write, WriteKind
 from grader.tracing.film import Filming, Values, WriteFrame
-from grader.tracing.records import Memory, Op
+from grader.tracing.records import Op
+from grader.tracing.snapshots import Snapshot
 from grader.tracing.writes import Target
 
 _VIEWS = 4
@@ -20,25 +21,28 @@ def new_nodes(
     last = None
     for op in made:
         if op.leaf:
-            same = (t for t in inputs if records.known_memory(t) is op.leaf[0])
-            op.result = film.of_tensor(next(same, None), filming)
+            for tensor in inputs:
+                if records.known_memory(tensor) is op.leaf[0]:
+                    op.result = film.of_tensor(tensor, filming)
+                    break
         elif op.place and (last is None or op.number > last.number):
             last = op
         for saved in op.saved:
             if saved.memory and saved.storage and saved.layout and not saved.is_minor:
                 saved.memory.filming = filming
                 # `x *= x` has overwritten what it saved by now.
-                if not saved.memory.recent or saved.memory.recent[-1].time < saved.time:
-                    saved.values = film.of_region(saved.storage(), saved.layout, filming)
+                if saved.memory.written_at < saved.time and film.has_room(filming):
+                    copy = saved.snapshot.copy if saved.snapshot else None
+                    saved.values = film.of_region(saved.storage(), saved.layout, filming, copy)
     if last and len(outputs) == 1:
         last.result = film.of_tensor(outputs[0], filming)
 
 
-def before_write(tensor: Tensor, memory: Memory, filming: Filming) -> Values | None:
-    """Only of memory that backward still needs, or that is part of the graph."""
-    if not (memory.snapshots and memory.is_needed) and internals.is_leaf(tensor):
-        return None
-    return _storage(tensor, filming)
+def before_write(tensor: Tensor, needed: Sequence[Snapshot], filming: Filming) -> Values | None:
+    """Of memory that backward still needs; and, if there is room, of any that is in the graph."""
+    if needed or (film.has_room(filming) and not internals.is_leaf(tensor)):
+        return _storage(tensor, filming)
+    return None
 
 
 def after_write(target: Target, write: Write, filming: Filming) -> None:

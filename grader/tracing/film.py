@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -21,21 +21,32 @@ class Filming(IntEnum):
 
 _CAPS = {Filming.IN_CASE: (2**18, 2**24), Filming.ASKED: (2**25, 2**28)}
 """In bytes, for one tensor and for all that are held."""
+IN_CASE_BYTES = 2**20
+"""What is kept just in case of one forward or backward pass. A fault's numbers do not count."""
 
 
-@dataclass(frozen=True, eq=False)
+class _Tally:
+    held = 0
+    in_case = 0
+
+
+_tally = _Tally()
+
+
 class Values:
     """A tensor's distinct elements, as `regions.read` gives them."""
 
-    data: bytes = field(repr=False)
-    layout: Layout
-    held: ClassVar[list[int]] = [0]
+    __slots__ = ("data", "layout")
 
-    def __post_init__(self) -> None:
-        self.held[0] += len(self.data)
+    def __init__(self, data: bytes, layout: Layout) -> None:
+        self.data, self.layout = data, layout
+        _tally.held += len(data)
 
-    def __del__(self) -> None:
-        self.held[0] -= len(self.data)
+    def __del__(self, tally: _Tally = _tally) -> None:
+        tally.held -= len(self.data)
+
+    def __reduce__(self) -> tuple[type, tuple[bytes, Layout]]:
+        return Values, (self.data, self.layout)
 
     def tensor(self) -> Tensor:
         """Call it in `plain_tensors`."""
@@ -83,22 +94,36 @@ class Film:
     forks: Mapping[int, Fork] = field(default_factory=dict)
 
 
-def of_region(storage: UntypedStorage | None, layout: Layout, filming: Filming) -> Values | None:
+def next_pass() -> None:
+    _tally.in_case = 0
+
+
+def has_room(filming: Filming) -> bool:
+    """For more of the numbers that no fault is about."""
+    return _tally.in_case < IN_CASE_BYTES or filming is Filming.ASKED
+
+
+def of_region(
+    storage: UntypedStorage | None, layout: Layout, filming: Filming, copy: bytes | None = None
+) -> Values | None:
+    """`copy` is one that has just been made of the same elements."""
     size, (each, total) = regions.extent(layout).size, _CAPS[filming]
-    if storage is None or size > each or Values.held[0] + size > total:
+    if storage is None or size > each or _tally.held + size > total:
         return None
-    data = regions.read(storage, layout)
-    return None if data is None else Values(bytes(data), layout)
+    if (data := copy or regions.read(storage, layout)) is None:
+        return None
+    _tally.in_case += size
+    return Values(bytes(data), layout)
 
 
 def of_tensor(tensor: Tensor | None, filming: Filming) -> Values | None:
-    if tensor is None or tensor.layout is not torch.strided or not internals.is_ordinary(tensor):
+    if tensor is None or not has_room(filming):
         return None
-    tensor = (
-        tensor.detach().resolve_conj().resolve_neg()
-        if tensor.is_conj() or tensor.is_neg()
-        else tensor
-    )
+    if (plain := regions.of_plain(tensor)) and not (tensor.is_conj() or tensor.is_neg()):
+        return of_region(*plain, filming)
+    if tensor.layout is not torch.strided or not internals.is_ordinary(tensor):
+        return None
+    tensor = tensor.detach().resolve_conj().resolve_neg()
     return of_region(internals.storage(tensor), regions.layout_of(tensor), filming)
 
 
@@ -111,4 +136,4 @@ def of_gradients(
     node: internals.Node, grads: Sequence[Tensor | None], filming: Filming
 ) -> Gradients:
     edges = zip(grads, node.next_functions, strict=False)
-    return tuple(of_tensor(grad, filming) for grad, (parent, _) in edges if parent is not None)
+    return [of_tensor(grad, filming) for grad, (parent, _) in edges if parent is not None]

@@ -97,7 +97,7 @@ def at_version(tensor: Tensor, wanted: int) -> Iterator[None]:
 
 def base(tensor: Tensor) -> Tensor:
     """A write to a view is recorded on its base."""
-    return tensor if tensor._base is None else tensor._base
+    return tensor if (found := tensor._base) is None else found
 
 
 def is_leaf(tensor: Tensor) -> bool:
@@ -105,9 +105,12 @@ def is_leaf(tensor: Tensor) -> bool:
     return base(tensor).is_leaf
 
 
+is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+
+
 def unwrapped(tensor: Tensor) -> Tensor:
     """Under torch.func, memory belongs to the tensor inside the wrappers."""
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    while is_wrapped(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor
 
@@ -140,13 +143,13 @@ _PARTS = {
         (torch.sparse_csc, torch.sparse_bsc), ("values", "ccol_indices", "row_indices")
     ),
 }
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def storage(tensor: Tensor) -> torch.UntypedStorage | None:
     """The memory of the tensor's values; None if Python cannot reach it."""
     try:
-        if type(tensor) in _PLAIN_TYPES:
+        if type(tensor) in PLAIN_TYPES:
             return tensor.untyped_storage()
     except RuntimeError:
         pass
@@ -165,12 +168,14 @@ def plain_tensors() -> Iterator[None]:
 
 def raw_bytes(address: int, size: int) -> memoryview:
     """Host memory, uncopied. Tensor.numpy() would forbid the storage ever to be resized."""
-    return _memory_view(address, size, 0x100)  # PyBUF_READ
+    return _HOST_MEMORY[address - 1 : address - 1 + size]
 
 
-_memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+# Slicing one view of all addresses is several times quicker than asking ctypes for a new one. It
+# starts at 1, as it may not start at NULL. It is marked writable, so that hash() will not read it.
+_HOST_MEMORY = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
     ("PyMemoryView_FromMemory", ctypes.pythonapi)
-)
+)(1, sys.maxsize, 0x200)
 
 
 @cache
@@ -355,6 +360,12 @@ def read_stale_error(text: str) -> tuple[tuple[int, ...] | None, int | None, int
 def hook_count(tensor: Tensor) -> int:
     """A tensor has no public list of its hooks."""
     return len(tensor._backward_hooks or ()) + len(tensor._post_accumulate_grad_hooks or ())
+
+
+def has_hooks(leaf_node: Node) -> bool:
+    """Whether a hook may change the gradient on its way to the leaf."""
+    tensor = getattr(leaf_node, "variable", None)
+    return tensor is None or bool(tensor._backward_hooks)
 
 
 def register_first_hook(tensor: Tensor, hook: Any) -> Any:

@@ -32,6 +32,7 @@ _IDLE_VISITS = 2
 _IDLE_LINES = 200
 """After so many lines with no torch call, plain Python gets its speed back until the next."""
 _SUSPECT_LINES = 20_000
+_USER = Owner.USER
 
 
 def is_borrowed(storage: torch.UntypedStorage, inputs: Sequence[Tensor]) -> bool:
@@ -117,7 +118,8 @@ class LineWatch:
         if self.is_on and sys.gettrace() is None:
             thread = self._thread
             thread.called_torch, thread.idle, thread.idle_lines = True, {}, 0
-            self.start()
+            if thread.point is None:
+                self.start()
             sys.settrace(self._tracer)
 
     def next_pass(self) -> None:
@@ -173,7 +175,7 @@ class LineWatch:
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
         code = frame.f_code
         # Dataclasses compile their methods as "<string>".
-        if places.frame_owner(frame) is Owner.USER and code.co_filename != "<string>":
+        if places.frame_owner(frame) is _USER and code.co_filename != "<string>":
             return self._on_line
         if (point := self._thread.point) and len(point.called) < 4:
             point.called.append(code)

@@ -1,7 +1,7 @@
 """Stand beside each node of one backward pass: compare what it reads, and measure the harm."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -21,7 +21,8 @@ from grader.tracing.shared_gradients import SharedGradients
 from grader.tracing.snapshots import Point
 from grader.tracing.watch import Watch
 
-OwnWork = Callable[[], AbstractContextManager[object]]
+Safely = Callable[..., None]
+"""Call a function with the arguments that follow it, as the tracer's own work."""
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Suspect:
 
 class NodeHooks:
     def __init__(
-        self, graph: Mapping[Op, Node], watch: Watch, place: Place | None, own_work: OwnWork
+        self, graph: Mapping[Op, Node], watch: Watch, place: Place | None, safely: Safely
     ) -> None:
         self.deltas, self.shared = Deltas(), SharedGradients()
         self.suspects: dict[SavedTensor, Suspect] = {}
@@ -46,8 +47,10 @@ class NodeHooks:
         self.leaf_deltas: dict[Op, tuple[Tensor, Tensor]] | None = None
         """In a checkpoint's nested pass: each leaf, with the difference in its gradient."""
         self.nested: NodeHooks | None = None
-        self._graph, self._watch, self._place, self._own_work = graph, watch, place, own_work
-        self._handles: dict[Op, list[RemovableHandle]] = {}
+        self._graph, self._watch, self._place, self._safely = graph, watch, place, safely
+        self._hooked: set[Op] = set()
+        self._plain_leaves: set[Op] = set()
+        self._handles: list[RemovableHandle] = []
         self._changes: dict[Op, list[Change]] = {}
         self._grads: dict[Op, Grads] = {}
         self._causes: dict[int, list[Blame]] = {}
@@ -58,21 +61,36 @@ class NodeHooks:
         """The gradients given to the nodes that PyTorch may refuse to run."""
 
     def hook(self, op: Op) -> None:
-        if op in self._handles or op not in self._graph:
+        if op in self._hooked or (node := self._graph.get(op)) is None:
             return
-        node, handles = self._graph[op], self._handles.setdefault(op, [])
-        if op.leaf or internals.is_custom(node):
-            before = self._at_leaf if op.leaf else self._before_custom
-            handles.append(node.register_prehook(partial(self._safely, before, op)))
-        if any(saved.snapshot and saved.snapshot.counter is not None for saved in op.saved):
-            handles.append(node.register_prehook(partial(self.taken.__setitem__, op)))
-        if not op.leaf:
-            handles.append(node.register_hook(partial(self._safely, self._after, op)))
+        self._hooked.add(op)
+        handles, safely = self._handles, self._safely
+        if op.leaf:
+            handles.append(node.register_prehook(partial(safely, self._at_leaf, op)))
+            return
+        if is_custom := internals.is_custom(node):
+            handles.append(node.register_prehook(partial(safely, self._before_custom, op)))
+        for saved in op.saved:
+            if saved.snapshot and saved.snapshot.counter is not None:
+                handles.append(node.register_prehook(partial(self.taken.__setitem__, op)))
+                break
+        after = self._after_custom if is_custom else self.after
+        handles.append(node.register_hook(partial(safely, after, op)))
+
+    def film(self, ops: Collection[Op]) -> dict[Op, Flow]:
+        """A leaf with one sender and no hooks takes what is sent, so it needs no hook of ours."""
+        self.flows = {}
+        senders = Counter([parent for op in ops for parent in op.inputs])
+        for op in ops:
+            if op.leaf and senders[op] == 1 and not internals.has_hooks(self._graph[op]):
+                self._plain_leaves.add(op)
+            else:
+                self.hook(op)
+        return self.flows
 
     def remove(self) -> None:
-        for handles in self._handles.values():
-            while handles:
-                handles.pop().remove()
+        while self._handles:
+            self._handles.pop().remove()
         self.unpacked, self.mirrors, self._changes, self._grads = {}, {}, {}, {}
         self.shared = SharedGradients()
 
@@ -106,10 +124,6 @@ class NodeHooks:
         sources = region.among(packed.sources) if changed else []
         return [blame for blame in changed if blame[0] in sources]
 
-    def _safely(self, step: Callable[..., None], op: Op, *grads: Grads) -> None:
-        with self._own_work():
-            step(op, *grads)
-
     def _at_leaf(self, op: Op, grads: Grads) -> None:
         self._settle_shared(op)
         if self.flows is not None:
@@ -137,21 +151,29 @@ class NodeHooks:
             internals.push_mode(self.mirrors[op])  # If the node fails, the engine takes it off.
         return self.mirrors[op]
 
-    def _after(self, op: Op, outputs: Grads, grads: Grads) -> None:
+    def after(self, op: Op, outputs: Grads, grads: Grads) -> None:
+        """One of PyTorch's own nodes has run."""
         node = self._graph[op]
-        self.finished.add(op)
-        if self.flows is not None:
-            taken = film.of_tensor(grads[0], self.filming) if len(grads) == 1 else None
-            self.flows[op] = Flow(tick(), taken, film.of_gradients(node, outputs, self.filming))
-        if internals.is_custom(node):
-            self._grads.pop(op, None)
-            self._after_custom(op, outputs)
-        else:
+        self._finish(op, node, outputs, grads)
+        is_intact = not op.saved or reads.is_intact(op, self.now())
+        if not is_intact or op in self._changes or op in self.deltas.waiting:
             changes = reads.changes_in(op, node, self.now()) + self._changes.pop(op, [])
             if changes or op in self.deltas.waiting:
                 self._replay(op, outputs, grads, changes)
         self.unpacked.clear()
-        self._settle_shared(op, outputs)
+        if not self.shared.has_passed(op, node, outputs):
+            self._settle_shared(op, outputs)
+
+    def _finish(self, op: Op, node: Node, outputs: Grads, grads: Grads) -> None:
+        self.finished.add(op)
+        if (flows := self.flows) is None:
+            return
+        taken = film.of_tensor(grads[0], self.filming) if len(grads) == 1 else None
+        passed_on = film.of_gradients(node, outputs, self.filming)
+        flows[op] = Flow(tick(), taken, passed_on)
+        for parent, values in zip(op.inputs, passed_on, strict=False):
+            if parent in self._plain_leaves:
+                flows[parent] = Flow(tick(), values, ())
 
     def _replay(self, op: Op, outputs: Grads, grads: Grads, changes: list[Change]) -> None:
         node, meant = self._graph[op], self.deltas.meant(op, grads)
@@ -164,7 +186,9 @@ class NodeHooks:
         except replay.CannotReplay:
             self._pass_on(op, changes, None, outputs)
 
-    def _after_custom(self, op: Op, outputs: Grads) -> None:
+    def _after_custom(self, op: Op, outputs: Grads, grads: Grads) -> None:
+        self._finish(op, self._graph[op], outputs, grads)
+        self._grads.pop(op, None)
         if self.nested:
             self._take_over(op, self.nested, outputs)
             self.nested = None
@@ -177,6 +201,8 @@ class NodeHooks:
             known = all(change.has_old_values for change in changes)
             if meant is None or moved or not known or not harm.are_same(meant, outputs):
                 self._pass_on(op, changes, meant, outputs)
+        self.unpacked.clear()
+        self._settle_shared(op, outputs)
 
     def _take_over(self, op: Op, nested: "NodeHooks", outputs: Grads) -> None:
         """A checkpoint returns the gradients of the leaves that stood in for its arguments."""

@@ -1,7 +1,8 @@
 """Give each new autograd node an Op: its line, its inputs and the tensors it saved."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 from torch import Tensor
@@ -28,12 +29,13 @@ class Call:
     written: Sequence[Tensor] = ()
     versions: Sequence[int] = ()
     """Of `inputs`, before the call."""
-    args: Sequence[Any] = ()
-    packed: list[tuple[int, SavedTensor]] = field(default_factory=list)
+    args: tuple[Any, ...] = ()
+    packed: Sequence[tuple[int, SavedTensor]] = ()
     """What saved-tensor hooks were handed during the call, by node number."""
     is_compiled: bool = False
     agent: str = ""
     """The torch function that made the call for the user, such as an optimizer's `step`."""
+    caller: FrameType | None = None
 
 
 class _Anchor:
@@ -76,6 +78,18 @@ def adopt(roots: Iterable[Node], call: Call | None) -> list[Op]:
         op.time = time
         op.inputs = tuple([metadata[_KEY] for _, metadata in parents])
     return [op for op, _ in new]
+
+
+def made_by(call: Call, outputs: Sequence[Tensor]) -> list[Op]:
+    """Records of a call's own nodes, which are not kept on them."""
+    found: dict[Node, Op] = {}
+    pending: list[Node] = [tensor.grad_fn for tensor in outputs]
+    for node in pending:
+        is_new = node is not None and node not in found and not hasattr(node, "variable")
+        if is_new and internals.node_number(node) >= call.first_node:
+            found[node] = _op(node, call)
+            pending += [parent for parent, _ in node.next_functions]
+    return list(found.values())
 
 
 def make_leaf(tensor: Tensor) -> None:

@@ -34,12 +34,12 @@ def _before(recorder: Recorder, optimizer: Optimizer, args: Any, kwargs: Any) ->
             return
         groups = optimizer.param_groups
         weights = [p for group in groups for p in group["params"] if p.grad is not None]
-        name = "_fused_step_" if any(group.get("fused") for group in groups) else "step_"
-        if recorder.is_unneeded(weights):
-            recorder.thread.step = Call(name, None, 0), []
-        else:
-            with torch.no_grad():
-                recorder.thread.step = recorder.before(name, None, (), {}, None, weights)
+        call = Call("step_", None, 0)
+        if not recorder.is_unneeded(weights):
+            call.name = "_fused_step_" if any(group.get("fused") for group in groups) else "step_"
+            call.written = weights
+        with torch.no_grad():
+            recorder.thread.step = call, recorder.targets(call, call.written)
         internals.remove_mode(recorder)
 
 

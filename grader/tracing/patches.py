@@ -26,8 +26,9 @@ from grader.tracing import (
 )
 from grader.tracing.checkpoints import CheckpointRegion
 from grader.tracing.facts import HeldBy
+from grader.tracing.modes import recording
 from grader.tracing.nodes import Call
-from grader.tracing.recorder import Recorder, recording
+from grader.tracing.recorder import Recorder
 from grader.tracing.replacing import replace
 from grader.tracing.trace_record import BlindSpot
 
@@ -137,7 +138,7 @@ def _start_function(recorder: Recorder, init: Wrapper, node: internals.Node) -> 
 def _as_torch_call(recorder: Recorder, func: Wrapper, *args: Any, **kwargs: Any) -> Any:
     # The tracer's own calls of set_ come here too, and are made unobserved.
     if internals.is_observed() and internals.has_mode(recorder):
-        return recorder.record(func.__name__, func, args, kwargs)
+        return recorder.record(calls.know(func), func, args, kwargs)
     return func(*args, **kwargs)
 
 

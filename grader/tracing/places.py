@@ -7,12 +7,13 @@ import sys
 import sysconfig
 import tempfile
 import traceback
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
-from types import CodeType, FrameType
+from types import CodeType, FrameType, NoneType
 from typing import NamedTuple
 
 import torch
@@ -62,6 +63,8 @@ class Owner(Enum):
     TORCH = "torch"
     PLUMBING = "plumbing"
 
+
+Line = tuple[str, int]
 
 MAX_CALLERS = 8
 STEPS = ("step_", "_fused_step_")
@@ -126,7 +129,9 @@ def stack() -> Iterator[FrameType]:
 
 
 def user_frames(whose: Owner = Owner.USER) -> list[FrameType]:
-    return [frame for frame in stack() if frame_owner(frame) is whose]
+    return [
+        frame for frame in stack() if (_codes.get(id(frame.f_code)) or _meet(frame))[0] is whose
+    ]
 
 
 def frame_owner(frame: FrameType) -> Owner:
@@ -143,10 +148,17 @@ class Origin(NamedTuple):
     """Whether it is inside a function that was given to torch.compile."""
 
 
+class _Known(NamedTuple):
+    origin: Origin
+    module: Callable[[], object]
+    """A weak reference to the running module, whose id may pass to another."""
+    codes: list[CodeType]
+
+
 # Hashing a code object is slow, so these go by its id, and keep it alive so that the id holds.
 _codes: dict[int, tuple[Owner, bool, CodeType]] = {}
-"""Whose it is, and whether it can make any difference to a place."""
-_calls: dict[tuple[object, ...], Origin] = {}
+"""Whose it is, and whether it is the wrapper of a compiled function."""
+_calls: dict[tuple[object, ...], _Known] = {}
 _MAX_CALLS = 20_000
 
 
@@ -161,9 +173,7 @@ def _meet(frame: FrameType) -> tuple[Owner, bool, CodeType]:
         declare(code.co_filename, Owner.LIBRARY)
     if len(_codes) > _MAX_CALLS:
         _forget_calls()
-    whose = owner(code.co_filename)
-    matters = whose is not Owner.PLUMBING or internals.is_compiled_call(code)
-    _codes[id(code)] = known = (whose, matters, code)
+    _codes[id(code)] = known = (owner(code.co_filename), internals.is_compiled_call(code), code)
     return known
 
 
@@ -178,75 +188,104 @@ def _is_generated(frame: FrameType) -> bool:
     return file.startswith(tempfile.gettempdir()) and not os.path.exists(file)
 
 
-def locate(op: str) -> Origin:
-    """Where `op` is being called. A loop's million calls come from a handful of stacks."""
+def locate(op: str, start: FrameType | None = None) -> Origin:
+    """Where `op` is being called. A loop's million calls come from a handful of stacks.
+
+    `start` is a frame to walk out from, if the caller knows that none of the inner ones matters.
+    """
     # This runs for every op, so it does without stack() and attribute look-ups.
-    start = sys._getframe(1)
-    frame: FrameType | None = start
+    frame: FrameType | None = start or sys._getframe(1)
     last, module_call = entry_frames[-1] if entry_frames else None, internals.MODULE_CALL
     key: list[object] = [op]
-    inner = outer = None
+    module = None
     while frame is not None:
         code = frame.f_code
-        if code is module_call:
-            inner, outer = inner or frame, frame
-        elif (_codes.get(id(code)) or _meet(frame))[1]:
-            key += id(code), frame.f_lasti
+        key += id(code), frame.f_lasti
+        if code is module_call and module is None:
+            module = frame.f_locals["self"]
         frame = None if frame is last else frame.f_back
-    module = names.module_path(outer, inner) if inner and outer else ""
-    key.append(module)
-    if (known := _calls.get(tuple(key))) is None:
+    key.append(id(module))
+    known = _calls.get(tuple(key))
+    if known is None or known.module() is not module:
+        # Without this frame, which would hold itself, and so its callers' tensors, in a cycle.
+        frames, ref = list(stack())[1:], NoneType if module is None else weakref.ref(module)
+        known = _Known(_origin(frames, op), ref, [frame.f_code for frame in frames])
         if len(_calls) > _MAX_CALLS:
             _calls.clear()
-        known = _calls[tuple(key)] = _origin(list(stack()), op, module)
-    return known
+        _calls[tuple(key)] = known
+    return known.origin
 
 
-def _origin(frames: list[FrameType], op: str, module: str) -> Origin:
-    is_compiled = any(internals.is_compiled_call(frame.f_code) for frame in frames)
-    own = [frame for frame in frames if frame_owner(frame) is Owner.USER]
-    below = frames[: frames.index(own[0])] if own else frames
-    below = [frame for frame in below if frame.f_code is not internals.MODULE_CALL]
-    framework = [frame for frame in below if frame_owner(frame) is Owner.TORCH]
-    library = [frame for frame in below if frame_owner(frame) in (Owner.LIBRARY, Owner.COURSE)]
-    agent = next((f.f_code.co_name for f in framework[::-1] if f.f_code.co_name in _AGENTS), "")
-    if op in STEPS:  # The line beneath is only the one that called our hook.
-        framework = [] if own or library else framework
-    lines = [(f.f_code.co_filename, f.f_lineno) for f in (*own[:1], *(library or framework)[:1])]
+def _origin(frames: list[FrameType], op: str) -> Origin:
+    own: list[FrameType] = []
+    modules: list[FrameType] = []
+    library = framework = None
+    agent, is_compiled = "", False
+    for frame in frames:
+        whose, compiles, code = _codes.get(id(frame.f_code)) or _meet(frame)
+        is_compiled |= compiles
+        if code is internals.MODULE_CALL:
+            modules.append(frame)
+        elif whose is Owner.USER:
+            own.append(frame)
+        elif own or whose is Owner.PLUMBING:
+            continue
+        elif whose is Owner.TORCH:
+            framework, agent = (
+                framework or frame,
+                code.co_name if code.co_name in _AGENTS else agent,
+            )
+        else:
+            library = library or frame
+    if op in STEPS and (own or library):  # The line beneath is only the one that called our hook.
+        framework = None
+    lines = [(f.f_code.co_filename, f.f_lineno) for f in (*own[:1], library or framework) if f]
     if not lines:
         return Origin(None, agent, is_compiled)
-    place = place_at(*lines[0], op, module, lines[1] if len(lines) > 1 else None)
-    return Origin(_called_from(place, own[1:]), agent, is_compiled)
+    module = names.module_path(modules[-1], modules[0]) if modules else ""
+    inner = lines[1] if len(lines) > 1 else None
+    return Origin(place_at(*lines[0], op, module, inner, _callers(own[1:])), agent, is_compiled)
 
 
 def on_line(code: CodeType, line: int, op: str) -> Place:
     """A line that has run. If its function is still running, its callers are known too."""
     frames = user_frames()
     depth = next((n for n, frame in enumerate(frames) if frame.f_code is code), len(frames))
-    return _called_from(place_at(code.co_filename, line, op), frames[depth + 1 :])
+    return place_at(code.co_filename, line, op, callers=_callers(frames[depth + 1 :]))
 
 
-def _called_from(place: Place, frames: list[FrameType]) -> Place:
+def _callers(frames: list[FrameType]) -> tuple[Line, ...]:
     # A comprehension has a frame of its own, on the line of the code that holds it.
-    lines = dict.fromkeys((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
-    lines.pop((place.file, place.line), None)
-    callers = tuple(place_at(*line, "") for line in reversed(list(lines)[:MAX_CALLERS]))
-    return replace(place, callers=callers) if callers else place
+    return tuple(dict.fromkeys([(frame.f_code.co_filename, frame.f_lineno) for frame in frames]))
 
 
 @lru_cache(maxsize=8192)
 def place_at(
-    file: str, line: int, op: str, module: str = "", inner: tuple[str, int] | None = None
+    file: str,
+    line: int,
+    op: str,
+    module: str = "",
+    inner: Line | None = None,
+    callers: tuple[Line, ...] = (),
 ) -> Place:
+    """`callers` are given innermost first."""
     inside = place_at(*inner, op) if inner else None
-    source = linecache.getline(file, line).strip()
+    source, definition, cell = _quote(file, line)
+    outer = [place_at(*each, "") for each in callers if each != (file, line)][:MAX_CALLERS]
+    return Place(file, line, op, source, module, inside, definition, cell, tuple(outer[::-1]))
+
+
+@lru_cache(maxsize=8192)
+def _quote(file: str, line: int) -> tuple[str, str, str]:
+    """A place's source, definition and cell."""
+    source, lines, cell = linecache.getline(file, line).strip(), linecache.getlines(file), ""
     if source.endswith("("):  # A call that goes on over several lines.
         source += "…)"
-    lines = linecache.getlines(file)
-    code = (text.strip() for text in lines if text.strip()[:1] not in ("", "#", "%"))
-    defined = (found[1] for text in reversed(lines) if (found := _DEFINITION.match(text)))
-    cell = (next(defined, "") or next(code, "")) if is_cell(file) else ""
-    return Place(file, line, op, source, module, inside, _definition(lines[:line]), cell)
+    if is_cell(file):
+        code = (text.strip() for text in lines if text.strip()[:1] not in ("", "#", "%"))
+        defined = (found[1] for text in reversed(lines) if (found := _DEFINITION.match(text)))
+        cell = next(defined, "") or next(code, "")
+    return source, _definition(lines[:line]), cell
 
 
 def _definition(lines_so_far: list[str]) -> str:
@@ -268,7 +307,8 @@ def forget_sources() -> None:
     """Files may have been edited since the last trace."""
     linecache.checkcache()
     place_at.cache_clear()
-    _forget_calls()
+    _quote.cache_clear()
+    _calls.clear()
 
 
 def register_source(name: str, text: str) -> None:

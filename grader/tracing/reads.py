@@ -44,6 +44,18 @@ class Packed(NamedTuple):
 _OWN = (HeldBy.NODE, HeldBy.COPY_SLICES, HeldBy.CTX)
 
 
+def is_intact(op: Op, now: Point) -> bool:
+    """A quick answer for the usual node. If it is no, `changes_in` gives the full one."""
+    for saved in op.saved:
+        if snapshot := saved.snapshot:
+            if saved.held_by is not HeldBy.NODE or snapshot.memory.written_at > saved.time:
+                return False
+            snapshot.look(now, must=True)
+            if snapshot.changes:
+                return False
+    return True
+
+
 def changes_in(op: Op, node: Node, now: Point) -> list[Change]:
     """Of the tensors that the node itself holds."""
     found, is_custom = [], internals.is_custom(node)
@@ -122,7 +134,7 @@ def _writes_to(saved: SavedTensor, now: Point) -> tuple[Write, ...]:
 
 
 def _rebinds(saved: SavedTensor) -> tuple[Write, ...]:
-    logged = saved.writes() if saved.memory and saved.memory.recent else ()
+    logged = saved.writes()
     return tuple(write for write in logged if write.kind in (WriteKind.REBIND, WriteKind.RESHAPE))
 
 

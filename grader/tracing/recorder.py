@@ -5,12 +5,14 @@ would stop foreach ops from counting their writes, and saved-tensor hooks would 
 check off: either would change the very error that we are here to explain.
 """
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from types import FrameType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -21,12 +23,14 @@ from grader.tracing import (
     autocast,
     calls,
     camera,
+    film,
     internals,
     nodes,
     places,
     readings,
     records,
     refusals,
+    routine,
     writes,
 )
 from grader.tracing.backlog import Backlog
@@ -38,13 +42,15 @@ from grader.tracing.film import Filming
 from grader.tracing.nodes import Call
 from grader.tracing.places import Place
 from grader.tracing.records import Memory, Op
-from grader.tracing.snapshots import Point
+from grader.tracing.snapshots import Point, Snapshot
 from grader.tracing.trace_record import BlindSpot, TraceRecord
 from grader.tracing.watch import Watch
 from grader.tracing.writes import Target
 
 if TYPE_CHECKING:
     from grader.tracing.backward import BackwardCheck
+
+Result = TypeVar("Result")
 
 _KIND_BY_AGENT = {
     "step": WriteKind.OPTIMIZER,
@@ -81,7 +87,7 @@ class _OwnWork:
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> bool:
         if has_failed := isinstance(error, Exception):
-            self._recorder.missed(BlindSpot.FAILED, f"{type(error).__name__}: {error}")
+            self._recorder.failed(error)
         self._hidden.__exit__(None, None, None)
         if (lines := self._recorder.watch.lines).is_on:
             lines.resume()
@@ -108,70 +114,102 @@ class Recorder(TorchFunctionMode):
         kwargs = kwargs or {}
         if is_dynamo_compiling():
             return func(*args, **kwargs)
-        name = calls.name_of(func)
-        if name in calls.IDLE or not self.traces or is_compiling() or internals.is_jit_tracing():
+        known = calls.know(func)
+        if known.is_idle or not self.traces or is_compiling() or internals.is_jit_tracing():
             return func(*args, **kwargs)
-        is_plain = self.backlog.is_open and calls.is_plain(func, name)
-        if not is_plain or kwargs.get("inplace") or "out" in kwargs or not self._may_defer(args):
-            return self.record(name, func, args, kwargs)
-        first_node = internals.next_node_number()
+        caller = sys._getframe().f_back
+        is_routine = self.backlog.is_open and known.is_routine and routine.may_defer(self)
+        if is_routine and not (args and self.cuts.is_marked(args[0])):
+            return routine.run(self, known, func, args, kwargs, caller)
+        return self.record(known, func, args, kwargs, caller)
+
+    def safely(self, step: Callable[..., Result], *args: Any) -> Result | None:
+        """`own_work` as one call, which is quicker while lines are followed."""
+        if (lines := self.watch.lines).is_on:
+            lines.suspend()
         try:
-            result = func(*args, **kwargs)
-        except RuntimeError as error:
-            self._refused(error, Call(name, None, first_node, calls.tensors(args)))
-            raise
-        if internals.next_node_number() != first_node:
-            with _OwnWork(self):
-                inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
-                outputs = [result] if type(result) is Tensor else calls.tensors((result,))
-                self.new_nodes(Call(name, None, first_node, inputs), outputs, may_defer=True)
-        return result
+            with internals.unobserved():
+                return step(*args)
+        except Exception as error:
+            self.failed(error)
+            return None
+        finally:
+            if (lines := self.watch.lines).is_on:
+                lines.resume()
 
-    def _may_defer(self, args: Sequence[object]) -> bool:
-        thread = self.thread
-        return not (
-            thread.regions
-            or thread.started
-            or thread.tape
-            or thread.call
-            or internals.is_autocasting()
-            or threading.get_ident() != self.home_thread
-            or (args and self.cuts.is_marked(args[0]))
-        )
+    def failed(self, error: BaseException | None) -> None:
+        self.missed(BlindSpot.FAILED, f"{type(error).__name__}: {error}")
 
-    def _refused(self, error: RuntimeError, call: Call) -> None:
+    def refused(self, error: RuntimeError, call: Call) -> None:
         with _OwnWork(self):
             self.flush()
             refusals.report(error, call, self.locate(call), self.traces)
 
     def record(
-        self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        known: calls.Known,
+        func: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        caller: FrameType | None = None,
     ) -> Any:
         """Make the call, between a look at its arguments and a look at what it did."""
-        thread, call = self.thread, None
-        with _OwnWork(self):
-            if thread.started:
-                self.catch_up()
-            kind, written = calls.targets(name, func, args, kwargs)
-            call, targets = self.before(name, func, args, kwargs, kind, written)
-        if call is None:
+        if (begun := self.safely(self._begin, known, func, args, kwargs, caller)) is None:
             return func(*args, **kwargs)
+        thread, call = self.thread, begun[0]
         outer, thread.call = thread.call, call
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
-            self._refused(error, call)
+            self.refused(error, call)
             raise
         finally:
             thread.call = outer
-        with _OwnWork(self):
-            outputs = [result] if type(result) is Tensor else calls.tensors((result,))
-            made = self.after(call, kind, targets, result, outputs)
-            if made and internals.is_autocasting():
-                autocast.check(call, made, outputs, partial(calls.detached, func, args, kwargs))
-            if thread.tape or call.is_compiled:
-                self._tape(call, func, kwargs, outputs)
+        self.safely(self._end, *begun, func, kwargs, result)
         return result
+
+    def _begin(
+        self,
+        known: calls.Known,
+        func: object,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        caller: FrameType | None,
+    ) -> tuple[Call, WriteKind | None, list[Target]]:
+        if self.thread.started:
+            self.catch_up()
+        inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
+        versions, first = list(map(internals.version, inputs)), internals.next_node_number()
+        call, kind = Call(known.name, None, first, inputs, (), versions, args, caller=caller), None
+        if known.may_write or kwargs:
+            kind, call.written = calls.targets(known.name, func, args, kwargs)
+        if self.thread.regions and (region := self.thread.regions[-1]):
+            # In training, batch norm updates its statistics and makes no use of them.
+            unread = map(id, call.written) if kind is WriteKind.RUNNING_STATISTICS else ()
+            read = {id(each): each for each in inputs}
+            for key in unread:
+                read.pop(key, None)
+            place = self.locate(call)
+            self.watch.keep(region.before(list(read.values()), place), place, inputs)
+        # An operator from outside PyTorch may write to any argument, whatever it declares.
+        at_risk = inputs if known.is_foreign else call.written
+        return call, kind, self.targets(call, at_risk) if at_risk else []
+
+    def _end(
+        self,
+        call: Call,
+        kind: WriteKind | None,
+        targets: list[Target],
+        func: Callable[..., Any],
+        kwargs: dict[str, Any],
+        result: Any,
+    ) -> None:
+        outputs = [result] if type(result) is Tensor else calls.tensors((result,))
+        made = self._after(call, kind, targets, result, outputs)
+        if made and internals.is_autocasting():
+            autocast.check(call, made, outputs, partial(calls.detached, func, call.args, kwargs))
+        if call.is_compiled or self.thread.tape:
+            self._tape(call, func, kwargs, outputs)
 
     def _tape(self, call: Call, func: object, kwargs: object, outputs: Sequence[Tensor]) -> None:
         self.locate(call)
@@ -187,43 +225,23 @@ class Recorder(TorchFunctionMode):
             for trace in filter(lambda trace: trace.wants(finding), self.traces):
                 trace.add(finding, readings.look(trace.last_op), None)
 
-    def before(
-        self,
-        name: str,
-        func: object,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        kind: WriteKind | None,
-        written: list[Tensor],
-    ) -> tuple[Call, list[Target]]:
-        inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
-        versions = [internals.version(tensor) for tensor in inputs]
-        call = Call(name, None, internals.next_node_number(), inputs, written, versions, args)
-        if self.thread.regions and (region := self.thread.regions[-1]):
-            # In training, batch norm updates its statistics and makes no use of them.
-            unread = map(id, written) if kind is WriteKind.RUNNING_STATISTICS else ()
-            read = {id(each): each for each in inputs}
-            for key in unread:
-                read.pop(key, None)
-            place = self.locate(call)
-            self.watch.keep(region.before(list(read.values()), place), place, inputs)
-        # An operator from outside PyTorch may write to any argument, whatever it declares.
-        at_risk = inputs if calls.is_foreign(func) else written
-        return call, [each for t in at_risk if (each := self._target(call, t))] if at_risk else []
-
-    def _target(self, call: Call, tensor: Tensor) -> Target | None:
-        self._before_touching(tensor)
-        memory, alias = writes.memory_to_log(tensor), self.cuts.alias_of(tensor)
-        if memory is None and alias is Through.DIRECT and internals.is_leaf(tensor):
-            return None
-        snapshots = []
-        if memory and (memory.fresh or memory.snapshots):
-            self._will_write(memory)
-            snapshots = self.watch.before_write(memory, self.locate(call))
-        before = (
-            camera.before_write(tensor, memory, self.filming) if memory and self.films else None
-        )
-        return Target(tensor, internals.version(tensor), memory, alias, snapshots, before)
+    def targets(self, call: Call, tensors: Sequence[Tensor]) -> list[Target]:
+        """Look at the tensors that a call is about to write to."""
+        found, filming = [], self.films
+        for tensor in tensors:
+            self._before_touching(tensor)
+            memory, alias = writes.memory_to_log(tensor), self.cuts.alias_of(tensor)
+            if memory is None and alias is Through.DIRECT and internals.is_leaf(tensor):
+                continue
+            snapshots: Sequence[Snapshot] = ()
+            if memory and (memory.fresh or memory.snapshots) and (self.checks or memory.is_needed):
+                self._will_write(memory)
+                snapshots = self.watch.before_write(memory, self.locate(call))
+            before = camera.before_write(tensor, snapshots, filming) if memory and filming else None
+            found.append(
+                Target(tensor, internals.version(tensor), memory, alias, snapshots, before)
+            )
+        return found
 
     @property
     def films(self) -> Filming:
@@ -252,6 +270,7 @@ class Recorder(TorchFunctionMode):
 
     def next_pass(self) -> None:
         self.watch.next_pass()
+        film.next_pass()
         keeps_all = self.cuts.detailed or self.filming is Filming.ASKED
         self.backlog.is_open = self.watch.schedule.is_routine and not keeps_all
 
@@ -259,23 +278,25 @@ class Recorder(TorchFunctionMode):
         for check in self.checks:
             check.will_write(memory)
 
-    def after(
+    def _after(
         self,
         call: Call,
         kind: WriteKind | None,
         targets: list[Target],
-        result: Any = None,
-        outputs: Sequence[Tensor] = (),
+        result: Any,
+        outputs: Sequence[Tensor],
     ) -> list[Op]:
         """Return the nodes that the call made."""
-        if not call.written or len(targets) > len(call.written) or kind is WriteKind.OP:
+        if not call.written:
+            if targets or list(map(internals.version, call.inputs)) != call.versions:
+                targets = self._undeclared(call, targets)
+        elif len(targets) > len(call.written) or kind is WriteKind.OP:
             targets = self._undeclared(call, targets)
         if targets or (call.written and self.cuts.detailed):
             self.wrote(call, kind or WriteKind.OP, targets)
         made: list[Op] = []
         if internals.next_node_number() != call.first_node:
-            may_defer = self.backlog.is_open and self._may_defer(()) and _is_simple(call)
-            made = self.new_nodes(call, outputs, may_defer)
+            made = [] if self._is_deferred(call, outputs) else self.new_nodes(call, outputs)
         else:
             self._no_node(call, result, outputs)
         if self.cuts.detailed and not self.checks and _is_copy(call.inputs, outputs):
@@ -288,6 +309,13 @@ class Recorder(TorchFunctionMode):
             if made and call.packed:  # Recomputation stops at the last save.
                 region.attach(region.incoming, max(made, key=lambda op: op.number))
         return made
+
+    def _is_deferred(self, call: Call, outputs: Sequence[Tensor]) -> bool:
+        if not self.backlog.is_open or not routine.may_defer(self):
+            return False
+        self.locate(call)
+        written = {id(internals.storage(each)) for each in call.written}
+        return routine.is_simple(call, written) and routine.defer(self, call, outputs)
 
     def _undeclared(self, call: Call, targets: list[Target]) -> list[Target]:
         """A call can write without saying so. The counter tells, or else the values do."""
@@ -331,10 +359,12 @@ class Recorder(TorchFunctionMode):
         self.checks, self.watch, self.thread = [], Watch(), _PerThread()
         self.backlog, self.on_flush = Backlog(), None
         self.cuts.clear()
+        calls.remembered.cache_clear()
+        film.next_pass()
 
     def locate(self, call: Call) -> Place | None:
         if call.place is None:
-            call.place, call.agent, call.is_compiled = places.locate(call.name)
+            call.place, call.agent, call.is_compiled = places.locate(call.name, call.caller)
             if call.is_compiled:
                 self.missed(BlindSpot.COMPILED)
             if self.checks:
@@ -377,18 +407,15 @@ class Recorder(TorchFunctionMode):
         """Inside a custom Function, or in backward itself, autograd is off by design."""
         return self.thread.call is None and not self.checks
 
-    def new_nodes(self, call: Call, outputs: Sequence[Tensor], may_defer: bool = False) -> list[Op]:
+    def new_nodes(self, call: Call, outputs: Sequence[Tensor]) -> list[Op]:
         """Record the nodes that a call made."""
         place, schedule = self.locate(call), self.watch.schedule
         self.cuts.forget(outputs, call.inputs)
-        if may_defer and place and schedule.is_seasoned(place):
-            held = [*call.inputs, *outputs] if place.site in schedule.saves_result else call.inputs
-            if self.backlog.add(call.first_node, place, held, outputs):
-                return []
         # Asking a written view for its grad_fn would make autograd build one early.
         written = list(map(id, call.written))
-        roots = [internals.base(tensor).grad_fn for tensor in call.written]
-        roots += [tensor.grad_fn for tensor in outputs if id(tensor) not in written]
+        roots = [tensor.grad_fn for tensor in outputs if id(tensor) not in written]
+        if written:
+            roots[:0] = [internals.base(tensor).grad_fn for tensor in call.written]
         made = self._adopt(roots, call, outputs or call.written)
         if place and not schedule.is_seasoned(place):
             memories = list(map(records.known_memory, outputs))
@@ -423,31 +450,6 @@ class Recorder(TorchFunctionMode):
             if memory.snapshots and not memory.variable:  # The write will have no name to give.
                 memory.variable = writes.outermost_variable(memory)
         self.cuts.follow(call, result, outputs, self._is_users_own())
-
-
-class recording:
-    """Put the recorder on this thread's mode stack, or take it off, for a while."""
-
-    def __init__(self, mode: TorchFunctionMode, on: bool = True) -> None:
-        self._mode, self._on = mode, on
-
-    def __enter__(self) -> None:
-        self._was_on = internals.has_mode(self._mode)
-        self._turn(self._on)
-
-    def __exit__(self, *_: object) -> None:
-        self._turn(self._was_on)
-
-    def _turn(self, on: bool) -> None:
-        if internals.has_mode(self._mode) != on:
-            (internals.push_mode if on else internals.remove_mode)(self._mode)
-
-
-def _is_simple(call: Call) -> bool:
-    """Whether its nodes can be understood later, without its arguments."""
-    written = {id(internals.storage(each)) for each in call.written}
-    is_read_too = sum(id(internals.storage(each)) in written for each in call.inputs) > len(written)
-    return not is_read_too and all(internals.base(each) is each for each in call.written)
 
 
 def _is_copy(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:

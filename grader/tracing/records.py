@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from operator import or_
+from operator import call, or_
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -49,6 +49,7 @@ class Memory:
     # One write a line and a short history: a weight's record must not grow with training.
     latest: Mapping[Place | None, Write] = MappingProxyType({})
     recent: tuple[Write, ...] = ()
+    written_at = 0
     fresh: "Sequence[weakref.ref[SavedTensor]]" = ()
     """The saves that have no snapshot yet."""
     snapshots: "Sequence[weakref.ref[Snapshot]]" = ()
@@ -64,10 +65,10 @@ class Memory:
     @property
     def is_needed(self) -> bool:
         """Whether a recorded node, or autocast, may still rely on its values."""
-        waiting = (ref() for ref in self.fresh)
-        return bool(self.cast_at or any(saved and saved.is_needed for saved in waiting)) or any(
-            ref() for ref in self.snapshots
-        )
+        for ref in self.fresh:
+            if (saved := ref()) and saved.is_needed:
+                return True
+        return bool(self.cast_at) or any(map(call, self.snapshots))
 
     def log(self, write: Write) -> None:
         if not isinstance(self.latest, dict):
@@ -75,6 +76,7 @@ class Memory:
         self.latest.pop(write.place, None)  # An equal key from an earlier trace is slow to match.
         self.latest[write.place] = write
         self.recent = (*self.recent[1 - RECENT_WRITES :], write)
+        self.written_at = max(self.written_at, write.time)
         if self.frames and max(self.frames) < self.recent[0].time:
             self.frames = {}
 
@@ -84,6 +86,8 @@ class Memory:
 
     def writes_after(self, time: int) -> list[Write]:
         """One write for each line that has written since `time`, in order."""
+        if self.written_at <= time:
+            return []
         found: dict[Place | None, Write] = {}
         older = [write for write in self.latest.values() if write not in self.recent]
         for write in sorted(older, key=lambda write: write.time) + list(self.recent):
@@ -234,7 +238,8 @@ def _entry(
 
 
 def known_memory(tensor: Tensor) -> Memory | None:
-    return memory_on(internals.storage(tensor))
+    entry = _memories.get(id(internals.storage(tensor)))
+    return entry[0] if entry else None
 
 
 def memory_on(storage: torch.UntypedStorage | None) -> Memory | None:
@@ -251,8 +256,13 @@ def describe(
     slot: str, tensor: Tensor, is_result: bool, held_by: HeldBy = HeldBy.NODE
 ) -> list[SavedTensor]:
     """One record for each part: a sparse tensor has values and indices."""
-    version, shape = internals.version(tensor), None if tensor.is_nested else tuple(tensor.shape)
-    found = []
+    version = internals.version(tensor)
+    if plain := regions.of_plain(tensor):
+        layout, (memory, ref) = plain[1], _memories.get(id(plain[0])) or _entry(plain[0])
+        return [
+            SavedTensor(slot, is_result, tick(), version, layout[0], layout, memory, ref, held_by)
+        ]
+    shape, found = None if tensor.is_nested else tuple(tensor.shape), []
     for number, part in enumerate(internals.parts(tensor)):
         if (storage := internals.storage(part)) is not None:
             where = regions.layout_of(part), *_entry(storage)

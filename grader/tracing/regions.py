@@ -1,6 +1,5 @@
 """Read and write the part of a storage that one tensor covers, as plain bytes."""
 
-import zlib
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -17,6 +16,8 @@ SMALL_BYTES = 2048
 
 _DTYPES = {each: name for name, each in vars(torch).items() if isinstance(each, torch.dtype)}
 
+HOST = torch.device("cpu")
+
 Bytes = bytes | memoryview
 
 
@@ -30,6 +31,8 @@ class Extent(NamedTuple):
     order: tuple[int, ...]
     """The dimensions that have several distinct elements, as they lie in memory."""
     is_dense: bool
+    step: int
+    """Between the bytes of a sample. An odd one lands on every byte of a float in turn."""
 
 
 def layout_of(tensor: Tensor) -> Layout:
@@ -37,12 +40,22 @@ def layout_of(tensor: Tensor) -> Layout:
     return tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), _DTYPES[tensor.dtype]
 
 
+def of_plain(tensor: Tensor) -> tuple[UntypedStorage, Layout] | None:
+    """Where it lies; None for a subclass, and for a sparse, nested or wrapped tensor."""
+    if type(tensor) not in internals.PLAIN_TYPES or internals.is_wrapped(tensor):
+        return None
+    try:
+        return tensor.untyped_storage(), layout_of(tensor)
+    except RuntimeError:
+        return None
+
+
 @lru_cache(maxsize=4096)
 def extent(layout: Layout) -> Extent:
     shape, strides, offset, dtype = layout
     item = getattr(torch, dtype).itemsize
     if 0 in shape:
-        return Extent(0, 0, 0, (), True)
+        return Extent(0, 0, 0, (), True, 1)
     distinct = (n for n in range(len(shape)) if shape[n] > 1 and strides[n])
     order = tuple(sorted(distinct, key=lambda n: -strides[n]))
     span = 1 + sum((shape[n] - 1) * strides[n] for n in order)
@@ -50,7 +63,8 @@ def extent(layout: Layout) -> Extent:
         strides[n] == prod(shape[m] for m in order[i + 1 :]) for i, n in enumerate(order)
     )
     size = prod(shape[n] for n in order) * item
-    return Extent(offset * item, (offset + span) * item, size, order, is_dense)
+    step = 1 if span * item <= SMALL_BYTES else span * item // SAMPLE_BYTES | 1
+    return Extent(offset * item, (offset + span) * item, size, order, is_dense, step)
 
 
 def overlap(first: Layout, second: Layout) -> bool:
@@ -76,10 +90,10 @@ def is_readable(storage: UntypedStorage, where: Extent) -> bool:
 def read(storage: UntypedStorage, layout: Layout) -> Bytes | None:
     """Its distinct elements. The caller must hold the storage while it uses them."""
     where = extent(layout)
+    if where.is_dense and storage.device == HOST:
+        return span(storage, where)
     if not is_readable(storage, where):
         return None
-    if where.is_dense and storage.device.type == "cpu":
-        return internals.raw_bytes(storage.data_ptr() + where.start, where.size)
     shape, strides, offset, dtype = layout
     distinct = tuple(shape[n] for n in where.order), tuple(strides[n] for n in where.order)
     with internals.plain_tensors():
@@ -87,14 +101,14 @@ def read(storage: UntypedStorage, layout: Layout) -> Bytes | None:
         return bytes(internals.raw_bytes(dense.data_ptr(), where.size))
 
 
-def sample(storage: UntypedStorage, where: Extent) -> int | None:
-    """A checksum of a few bytes from all over a span of host memory, gaps included."""
-    if not is_readable(storage, where):
-        return None
-    span = where.end - where.start
-    data = internals.raw_bytes(storage.data_ptr() + where.start, span)
-    # An odd step lands on every byte of a float in turn.
-    return zlib.crc32(data if span <= SMALL_BYTES else data[:: span // SAMPLE_BYTES | 1].tobytes())
+def span(storage: UntypedStorage, where: Extent) -> memoryview | None:
+    """Host memory from its first element to its last, gaps included. None if it is not readable."""
+    try:
+        if 0 < where.end <= storage.nbytes() and (address := storage.data_ptr()):
+            return internals.raw_bytes(address + where.start, where.end - where.start)
+    except RuntimeError:
+        pass
+    return None
 
 
 def as_tensor(data: Bytes, layout: Layout) -> Tensor:

@@ -66,7 +66,7 @@ def _describe(recorder: Recorder, call: Call, tensor: Tensor, held_by: HeldBy) -
     number = call.first_node if call.name.endswith(".apply") else internals.next_node_number() - 1
     is_result = tensor.grad_fn is not None and internals.node_number(tensor.grad_fn) >= number
     saves = records.describe("packed", tensor, is_result, held_by)
-    call.packed += [(number, saved) for saved in saves]
+    call.packed = [*call.packed, *((number, saved) for saved in saves)]
     if not is_result and saves[0].memory in map(records.known_memory, call.written):
         # `x *= x` saves x, and overwrites it before the call returns.
         snapshots.take(saves[0], recorder.watch.lines.now(call.place), snapshots.MAX_BYTES)

@@ -27,7 +27,8 @@ from grader.tracing.facts import Cut, tick
 from grader.tracing.film import Filming
 from grader.tracing.findings import Finding
 from grader.tracing.history import History
-from grader.tracing.recorder import Recorder, recording
+from grader.tracing.modes import recording
+from grader.tracing.recorder import Recorder
 from grader.tracing.schedule import Schedule
 from grader.tracing.summary import Summary
 from grader.tracing.trace_record import BlindSpot, TraceRecord

@@ -4,7 +4,7 @@ An addition hands the very same tensor to both of its inputs.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -37,8 +37,28 @@ class SharedGradients:
     def __init__(self) -> None:
         self._waiting: dict[Op, dict[int, _Waiting]] = {}
         self._guarded: dict[Edge, _Waiting] = {}
-        self._fed: set[Edge] = set()
+        self._fed: set[tuple[Node, int]] = set()
         self._senders: dict[records.Memory, tuple[Op, dict[Edge, _Waiting]]] = {}
+
+    def has_passed(self, op: Op, node: Node, outputs: Grads) -> bool:
+        """Let one of PyTorch's own nodes by, if it shares no gradient. If not, call `ran`."""
+        if self._guarded or op in self._waiting:
+            return False
+        edges: Sequence[tuple[Node, int]] = node.next_functions
+        given = [grad for grad in outputs if grad is not None]
+        if len(given) < len(edges):
+            edges = [edge for edge, grad in zip(edges, outputs, strict=False) if grad is not None]
+        if self._senders or len(given) > 1:
+            storages = list(map(internals.storage, given))
+            if len(set(map(id, storages))) < len(storages):
+                return False
+            if self._senders and not (
+                self._fed.isdisjoint(edges)
+                and self._senders.keys().isdisjoint(map(records.memory_on, storages))
+            ):
+                return False
+        self._fed.update(edges)
+        return True
 
     def ran(
         self, op: Op, node: Node, outputs: Grads, now: Callable[[], Point]
@@ -61,10 +81,10 @@ class SharedGradients:
         for grad, (parent, position) in zip(outputs, node.next_functions, strict=False):
             if grad is None or parent is None or (receiver := nodes.op_of(parent)) is None:
                 continue
-            if (receiver, position) in self._fed:  # The engine adds a second gradient at once.
+            if (parent, position) in self._fed:  # The engine adds a second gradient at once.
                 self._drop((receiver, position))
                 continue
-            self._fed.add((receiver, position))
+            self._fed.add((parent, position))
             is_shared = shared and shared[id(internals.storage(grad))] > 1
             if is_shared or is_custom or records.known_memory(grad) in self._senders:
                 saved = records.describe("gradient", grad, False, HeldBy.GRADIENT)[0]

@@ -6,6 +6,7 @@ import weakref
 import zlib
 from collections.abc import Mapping, Sequence
 from types import CodeType
+from typing import ClassVar
 
 from torch import Tensor, UntypedStorage
 
@@ -21,6 +22,7 @@ MAX_BYTES = 256 * 2**20
 """The cap on all copies. Past its cap, a snapshot is a checksum, and harm is not measured."""
 _LOOK_BYTES = 256 * 2**20
 """How much reading one snapshot may cost before its writes are no longer told apart."""
+_FEWEST_LOOKS = 16
 _AROUND_A_WRITE = 8
 _ASSIGNS = re.compile(r"\] *=[^=]|[-+*/]=|\bout=|copyto\(|\.fill\(")
 
@@ -63,35 +65,40 @@ class Point:
 
 
 class Snapshot:
-    copied = 0
-    """The bytes that all snapshots hold."""
+    copied: ClassVar[list[int]] = [0]
+    """The bytes that all snapshots hold. Assigning to a class would slow every use of it."""
     copy: bytes | None = None
     counter: Tensor | None = None
     """For the player: a tensor that shares the saved one's version counter, once that has moved."""
+    is_changed = False
+    changes: Sequence[Write] = ()
+    """The writes that changed these elements, since they last had their first values."""
+    _sample = b""
+    """A few bytes from all over its span of host memory, gaps included."""
+    _checksum: int | None = None
+    _latest: int | None = None
+    _looks = 0
 
     def __init__(
-        self, storage: UntypedStorage, layout: Layout, memory: Memory, now: Point, cap: int
+        self, saved: SavedTensor, storage: UntypedStorage, data: regions.Bytes, now: Point, cap: int
     ) -> None:
-        self.storage, self.layout, self.memory = weakref.ref(storage), layout, memory
-        self.extent, self.on_host = regions.extent(layout), storage.device.type == "cpu"
-        self.is_changed = False
-        self.changes: list[Write] = []
-        """The writes that changed these elements, since they last had their first values."""
+        assert saved.storage and saved.layout and saved.memory
+        self.storage, self.layout, self.memory = saved.storage, saved.layout, saved.memory
+        self.extent = extent = regions.extent(saved.layout)
+        self.on_host = storage.device == regions.HOST
         self._read = self._sampled = (tick(), now)
-        self._sample = regions.sample(storage, self.extent) if self.on_host else None
-        self._checksum: int | None = None
-        self._latest: int | None = None
-        self._looks = max(16, _LOOK_BYTES // max(self.extent.size, 1))
-        data = regions.read(storage, layout) or b""
-        if Snapshot.copied + len(data) <= cap:
-            self.copy = bytes(data)
-            Snapshot.copied += len(data)
+        if self.copied[0] + extent.size <= cap:
+            self.copy = data = bytes(data)
+            self.copied[0] += extent.size
         else:
             self._checksum = zlib.crc32(data)
+        if self.on_host:
+            span = data if extent.is_dense else regions.span(storage, extent) or b""
+            self._sample = bytes(span[:: extent.step])
 
     def __del__(self) -> None:
         if self.copy:
-            type(self).copied -= len(self.copy)
+            self.copied[0] -= len(self.copy)
 
     @property
     def has_copy(self) -> bool:
@@ -121,12 +128,12 @@ class Snapshot:
 
     def keep_copy(self) -> None:
         """Trade the checksum for a copy, if the values are still the first ones."""
-        storage, fits = self.storage(), Snapshot.copied + self.extent.size <= MAX_BYTES
+        storage, fits = self.storage(), self.copied[0] + self.extent.size <= MAX_BYTES
         if storage is not None and fits and not self.has_copy and not self.is_changed:
             data = regions.read(storage, self.layout)
             if data is not None and self._matches(data):
                 self.copy = bytes(data)
-                Snapshot.copied += len(data)
+                self.copied[0] += len(data)
 
     def look(
         self, now: Point, *, quickly: bool = False, must: bool = False, then: Point | None = None
@@ -135,29 +142,34 @@ class Snapshot:
 
         At the end of a line, `then` is the line that begins.
         """
-        storage = self.storage()
-        if storage is None or (quickly and not self.on_host) or (self._looks <= 0 and not must):
+        if (storage := self.storage()) is None or (quickly and not self.on_host):
             return
-        since, here = self._read, (tick(), then or now)
+        extent, since, here = self.extent, self._read, (tick(), then or now)
+        if self._looks >= _FEWEST_LOOKS and self._looks * extent.size >= _LOOK_BYTES and not must:
+            return
+        data: regions.Bytes | None = None
         if self.on_host:
-            if (sample := regions.sample(storage, self.extent)) is None:
+            if (data := regions.span(storage, extent)) is None:
                 return
-            is_whole = self.extent.end - self.extent.start <= regions.SMALL_BYTES
             before, self._sampled = self._sampled, here
-            if sample != self._sample:
+            if not quickly and extent.is_dense and not self.is_changed and self._matches(data):
+                self._read, self._looks = here, self._looks + (extent.step > 1)
+                return
+            if (sample := bytes(data[:: extent.step])) != self._sample:
                 since, self._sample = before, sample
-            elif is_whole or quickly:
-                self._read = here if is_whole else self._read
+            elif extent.step == 1 or quickly:
+                self._read = here if extent.step == 1 else self._read
                 return
         if (data := regions.read(storage, self.layout)) is None:
             return
-        self._read, self._looks = here, self._looks - 1
+        self._read, self._looks = here, self._looks + 1
         latest = None if self._matches(data) else zlib.crc32(data)
         if latest is None:
-            self.changes = []
+            self.changes = ()
         elif latest != self._latest:
             known = {write.place for write in self.changes}
-            self.changes += [each for each in self._blame(since, now) if each.place not in known]
+            new = [each for each in self._blame(since, now) if each.place not in known]
+            self.changes = [*self.changes, *new]
             self._read = self._sampled = (tick(), then or now)
         self._latest, self.is_changed = latest, latest is not None
 
@@ -190,20 +202,22 @@ def take(saved: SavedTensor, now: Point, cap: int) -> Snapshot | None:
     storage, memory, layout = saved.storage() if saved.storage else None, saved.memory, saved.layout
     if storage is None or memory is None or layout is None:
         return None
-    if not regions.is_readable(storage, regions.extent(layout)):
-        return None
-    for last in _alive(memory.snapshots[-2:]):
+    memory.snapshots = refs = memory.snapshots if isinstance(memory.snapshots, list) else []
+    while refs and refs[-1]() is None:
+        refs.pop()
+    for last in _alive(refs[-2:]) if refs else ():
         is_same = last.layout == layout and last.storage() is storage and not last.is_changed
         if is_same and (last.has_copy or cap <= ROUTINE_BYTES):
+            if not regions.is_readable(storage, last.extent):
+                return None
             last.look(now, must=True)
             if not last.is_changed:
                 saved.snapshot = last
                 return last
-    saved.snapshot = snapshot = Snapshot(storage, layout, memory, now, cap)
-    memory.snapshots = refs = memory.snapshots if isinstance(memory.snapshots, list) else []
-    while refs and refs[-1]() is None:
-        refs.pop()
-    if len(refs) & (len(refs) - 1) == 0:  # At each power of two, so that the cost stays linear.
+    if (data := regions.read(storage, layout)) is None:
+        return None
+    saved.snapshot = snapshot = Snapshot(saved, storage, data, now, cap)
+    if len(refs) > 1 and len(refs) & (len(refs) - 1) == 0:  # At each power of two: a linear cost.
         refs[:] = [ref for ref in refs if ref()]
     refs.append(weakref.ref(snapshot))
     return snapshot

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from grader.tracing import calls, internals, names, places
-from grader.tracing.recorder import recording
+from grader.tracing.modes import recording
 from grader.tracing.replacing import replace
 from grader.verifying.steps import Load, Pass, Value, Wanted, leading_to
 from grader.verifying.tape import Tape

@@ -1,0 +1,116 @@
+"""Make a torch call in a routine pass of a long run, and note no more than the backlog needs."""
+
+import threading
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from grader.tracing import calls, internals, nodes, records, writes
+from grader.tracing.facts import Through, WriteKind
+from grader.tracing.nodes import Call
+from grader.tracing.writes import Target
+
+if TYPE_CHECKING:
+    from grader.tracing.recorder import Recorder
+
+
+def may_defer(recorder: "Recorder") -> bool:
+    """Whether nothing that is open on this thread needs to see each call as it is made."""
+    thread = recorder.thread
+    return not (
+        thread.regions
+        or thread.started
+        or thread.tape
+        or thread.call
+        or internals.is_autocasting()
+        or threading.get_ident() != recorder.home_thread
+    )
+
+
+def run(
+    recorder: "Recorder",
+    known: calls.Known,
+    func: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    caller: FrameType | None,
+) -> Any:
+    """A call that writes to something which backward may need is recorded in full."""
+    inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
+    call = Call(known.name, None, internals.next_node_number(), inputs, caller=caller)
+    kind = None
+    if known.may_write or kwargs.get("inplace") or "out" in kwargs:
+        kind, call.written = calls.targets(known.name, func, args, kwargs)
+        if call.written and not recorder.safely(_is_harmless, recorder, call, kind):
+            return recorder.record(known, func, args, kwargs, caller)
+    try:
+        result = func(*args, **kwargs)
+    except RuntimeError as error:
+        recorder.refused(error, call)
+        raise
+    if internals.next_node_number() != call.first_node:
+        recorder.safely(_note, recorder, call, kind, result)
+    return result
+
+
+def _is_harmless(recorder: "Recorder", call: Call, kind: WriteKind | None) -> bool:
+    """Whether no node needs what it writes to, and its own can be understood later."""
+    written = set()
+    for tensor in call.written:
+        storage = internals.storage(tensor)
+        memory = records.memory_on(storage)
+        if id(storage) in recorder.backlog.storages or (memory and memory.is_needed):
+            return False
+        written.add(id(storage))
+    if kind is WriteKind.REBIND or not is_simple(call, written):
+        return False
+    call.versions = list(map(internals.version, call.inputs))
+    return True
+
+
+def is_simple(call: Call, written: set[int]) -> bool:
+    """Whether its nodes can be understood without its arguments. `written` are storages' ids."""
+    read = [each for each in call.inputs if id(internals.storage(each)) in written]
+    return len(read) <= len(written) and all(internals.base(t) is t for t in call.written)
+
+
+def _note(recorder: "Recorder", call: Call, kind: WriteKind | None, result: Any) -> None:
+    outputs = [result] if type(result) is Tensor else calls.tensors((result,))
+    place = recorder.locate(call)
+    for tensor, version in zip(call.inputs, call.versions, strict=True) if call.written else ():
+        # A later refusal of a view may be about a write inside the graph.
+        if tensor.requires_grad and internals.version(tensor) != version:
+            target = Target(tensor, version, records.memory_of(tensor))
+            writes.log(target, place, kind or WriteKind.OP, Through.DIRECT)
+    if not defer(recorder, call, outputs):
+        recorder.new_nodes(call, outputs)
+
+
+def defer(recorder: "Recorder", call: Call, outputs: Sequence[Tensor]) -> bool:
+    """Leave a located call's nodes to the backlog. False if they need their records now."""
+    place, schedule, backlog = call.place, recorder.watch.schedule, recorder.backlog
+    if place is None or not schedule.is_seasoned(place) or backlog.is_full:
+        return False
+    held = [*call.inputs, *outputs] if place.site in schedule.saves_result else call.inputs
+    storages, is_lent = [], False
+    for tensor in held:
+        if (storage := internals.storage(tensor)) is None or tensor.is_sparse:
+            return False
+        storages.append(id(storage))
+        is_lent = is_lent or not (storage.resizable() or storage.is_shared())
+    recorder.cuts.forget(outputs, call.inputs)
+    backlog.add(call.first_node, place, storages, outputs)
+    if is_lent:  # NumPy may write to it at any time, so its snapshot cannot wait.
+        for op in nodes.made_by(call, outputs):
+            lent = [saved for saved in op.saved if _is_lent(saved)]
+            recorder.watch.keep(lent, place, call.inputs)
+            backlog.add_snapshots(op.number, [saved for saved in lent if saved.snapshot])
+    return True
+
+
+def _is_lent(saved: records.SavedTensor) -> bool:
+    storage: torch.UntypedStorage | None = saved.storage() if saved.storage else None
+    return storage is not None and not storage.resizable()
