@@ -101,9 +101,10 @@ def times() -> None:
         for _ in range(ROUNDS):
             plain = timed(step, steps)
             with grader.trace():
-                first = timed(step, FIRST_PASSES)
-                timed(step, SHORT_RUN - FIRST_PASSES)
-                rounds.append((plain, first / plain, timed(step, steps) / plain))
+                # From one line, as in a real loop: the tracer looks into each new stack once.
+                stages = FIRST_PASSES, SHORT_RUN - FIRST_PASSES, steps
+                first, _, later = (timed(step, each) for each in stages)
+            rounds.append((plain, first / plain, later / plain))
         plain, first, later = map(statistics.median, zip(*rounds, strict=True))
         print(
             f"{name}: untraced {1000 * plain:.2f} ms, first passes {first:.2f}x, later {later:.2f}x"

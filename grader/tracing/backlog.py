@@ -7,7 +7,7 @@ anything but free a graph that is all new. In a healthy loop, neither happens.
 import weakref
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -41,24 +41,21 @@ class Backlog:
         """The ids of those that the nodes may have saved."""
         self.snapshots: dict[int, list[SavedTensor]] = {}
         """By a node's number, what it saved of memory that NumPy shares."""
+        self.results: list[weakref.ref[Tensor]] = []
         self._calls = _Calls([], [])
-        self._results: list[weakref.ref[Tensor]] = []
         self._spent: deque[_Calls] = deque(maxlen=_KEPT_PASSES)
-
-    def __bool__(self) -> bool:
-        return bool(self._results)
 
     @property
     def is_full(self) -> bool:
-        return len(self._results) > MAX_CALLS or len(self.snapshots) > _MAX_SNAPSHOTS
+        return len(self.results) > MAX_CALLS or len(self.snapshots) > _MAX_SNAPSHOTS
 
     def add(
-        self, first_node: int, place: Place, held: Sequence[int], made: Sequence[Tensor]
+        self, first_node: int, place: Place, held: Iterable[int], made: Sequence[Tensor]
     ) -> None:
         self.storages.update(held)
         self._calls.starts.extend((first_node, internals.next_node_number()))
         self._calls.places.append(place)
-        self._results += map(weakref.ref, made)
+        self.results += map(weakref.ref, made)
 
     def add_snapshots(self, node: int, saves: list[SavedTensor]) -> None:
         if saves:
@@ -66,7 +63,7 @@ class Backlog:
 
     def flush(self) -> list[Op]:
         """Record the nodes that are still alive."""
-        results, early = self._results, self.snapshots
+        results, early = self.results, self.snapshots
         self._start_again(self._calls)
         roots = [tensor.grad_fn for ref in results if (tensor := ref()) is not None]
         made = self.placed(nodes.adopt(roots, None))
@@ -87,7 +84,7 @@ class Backlog:
     def all_behind(self, roots: Sequence[Any]) -> list[Node]:
         """The graph behind `roots`, if it is all new and holds every node that is still alive."""
         graph: list[Node] = [getattr(root, "grad_fn", None) for root in roots]
-        if not self._results or None in graph:
+        if not self.results or None in graph:
             return []
         seen = {None, *graph}
         for node in graph:
@@ -98,7 +95,7 @@ class Backlog:
         seen.remove(None)
         if min(map(internals.node_number, graph)) < self._calls.starts[0]:
             return []
-        for ref in self._results:
+        for ref in self.results:
             if (tensor := ref()) is not None and tensor.grad_fn not in seen:
                 return []
         return graph
@@ -108,4 +105,4 @@ class Backlog:
 
     def _start_again(self, spent: _Calls) -> None:
         self._spent.append(spent)
-        self._calls, self._results, self.storages, self.snapshots = _Calls([], []), [], set(), {}
+        self._calls, self.results, self.storages, self.snapshots = _Calls([], []), [], set(), {}

@@ -85,7 +85,7 @@ class BackwardCheck:
     def _survey(self) -> None:
         """Count what the pass will read, and hook the nodes that have something to compare."""
         saves = [saved for op in self.runs for saved in op.saved]
-        compared = sum(saved.snapshot is not None for saved in saves)
+        compared = len([saved for saved in saves if saved.snapshot])
         self.faults |= {saved: saved.fault for saved in saves if saved.fault}
         is_watched = self._watch.schedule.has_watched or 0 < compared == len(saves)
         unseen = [op for op in self.runs if op.place is None and op.saved and not op.freed_by]

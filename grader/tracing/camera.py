@@ -18,31 +18,33 @@ _VIEWS = 4
 def new_nodes(
     made: Sequence[Op], inputs: Sequence[Tensor], outputs: Sequence[Tensor], filming: Filming
 ) -> None:
-    last = None
+    last, memories = None, None
     for op in made:
         if op.leaf:
-            for tensor in inputs:
-                if records.known_memory(tensor) is op.leaf[0]:
-                    op.result = film.of_tensor(tensor, filming)
-                    break
+            memories = memories or records.known_memories(inputs)
+            if op.leaf[0] in memories:
+                op.result = film.of_tensor(inputs[memories.index(op.leaf[0])], filming)
         elif op.place and (last is None or op.number > last.number):
             last = op
         for saved in op.saved:
-            if saved.memory and saved.storage and saved.layout and not saved.is_minor:
-                saved.memory.filming = filming
-                # `x *= x` has overwritten what it saved by now.
-                if saved.memory.written_at < saved.time and film.has_room(filming):
+            if (memory := saved.memory) and saved.storage and saved.layout and not saved.is_minor:
+                memory.filming = filming
+                if memory.written_at < saved.time:  # `x *= x` has overwritten what it saved by now.
                     copy = saved.snapshot.copy if saved.snapshot else None
-                    saved.values = film.of_region(saved.storage(), saved.layout, filming, copy)
+                    saved.values = film.of_region(
+                        saved.storage(), saved.layout, filming, copy, is_spare=True
+                    )
     if last and len(outputs) == 1:
         last.result = film.of_tensor(outputs[0], filming)
 
 
 def before_write(tensor: Tensor, needed: Sequence[Snapshot], filming: Filming) -> Values | None:
     """Of memory that backward still needs; and, if there is room, of any that is in the graph."""
-    if needed or (film.has_room(filming) and not internals.is_leaf(tensor)):
-        return _storage(tensor, filming)
-    return None
+    if not needed:
+        storage = None if internals.is_leaf(tensor) else internals.storage(tensor)
+        if storage is None or not film.has_room(filming, storage.nbytes()):
+            return None
+    return _storage(tensor, filming)
 
 
 def after_write(target: Target, write: Write, filming: Filming) -> None:

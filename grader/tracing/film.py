@@ -21,8 +21,11 @@ class Filming(IntEnum):
 
 _CAPS = {Filming.IN_CASE: (2**18, 2**24), Filming.ASKED: (2**25, 2**28)}
 """In bytes, for one tensor and for all that are held."""
-IN_CASE_BYTES = 2**20
-"""What is kept just in case of one forward or backward pass. A fault's numbers do not count."""
+IN_CASE_BYTES = 2**19
+"""How much of one forward or backward pass is kept just in case. A fault's numbers are kept too."""
+SMALL_BYTES = 2**10
+"""And so are tensors of up to this size."""
+_ASKED = Filming.ASKED
 
 
 class _Tally:
@@ -98,33 +101,43 @@ def next_pass() -> None:
     _tally.in_case = 0
 
 
-def has_room(filming: Filming) -> bool:
-    """For more of the numbers that no fault is about."""
-    return _tally.in_case < IN_CASE_BYTES or filming is Filming.ASKED
+def has_room(filming: Filming, size: int) -> bool:
+    """For the numbers of a tensor that no fault is about."""
+    return size <= SMALL_BYTES or _tally.in_case + size <= IN_CASE_BYTES or filming is _ASKED
 
 
 def of_region(
-    storage: UntypedStorage | None, layout: Layout, filming: Filming, copy: bytes | None = None
+    storage: UntypedStorage | None,
+    layout: Layout,
+    filming: Filming,
+    copy: regions.Bytes | None = None,
+    *,
+    is_spare: bool = False,
 ) -> Values | None:
-    """`copy` is one that has just been made of the same elements."""
-    size, (each, total) = regions.extent(layout).size, _CAPS[filming]
+    """`copy` is one that has just been made of the same elements. No fault is about a spare one."""
+    where, (each, total) = regions.extent(layout), _CAPS[filming]
+    size = where.size
     if storage is None or size > each or _tally.held + size > total:
         return None
-    if (data := copy or regions.read(storage, layout)) is None:
+    if is_spare and size > SMALL_BYTES and not has_room(filming, size):
+        return None
+    is_direct = copy is None and where.is_dense and storage.device == regions.HOST
+    data = regions.span(storage, where) if is_direct else copy or regions.read(storage, layout)
+    if data is None:
         return None
     _tally.in_case += size
     return Values(bytes(data), layout)
 
 
 def of_tensor(tensor: Tensor | None, filming: Filming) -> Values | None:
-    if tensor is None or not has_room(filming):
+    if tensor is None or (tensor.numel() > SMALL_BYTES and not has_room(filming, tensor.numel())):
         return None
     if (plain := regions.of_plain(tensor)) and not (tensor.is_conj() or tensor.is_neg()):
-        return of_region(*plain, filming)
+        return of_region(plain[0], plain[1], filming, is_spare=True)
     if tensor.layout is not torch.strided or not internals.is_ordinary(tensor):
         return None
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    return of_region(internals.storage(tensor), regions.layout_of(tensor), filming)
+    return of_region(internals.storage(tensor), regions.layout_of(tensor), filming, is_spare=True)
 
 
 def of_storage(storage: UntypedStorage | None, dtype: str, filming: Filming) -> Values | None:
@@ -135,5 +148,8 @@ def of_storage(storage: UntypedStorage | None, dtype: str, filming: Filming) -> 
 def of_gradients(
     node: internals.Node, grads: Sequence[Tensor | None], filming: Filming
 ) -> Gradients:
-    edges = zip(grads, node.next_functions, strict=False)
-    return [of_tensor(grad, filming) for grad, (parent, _) in edges if parent is not None]
+    found = []
+    for grad, (parent, _) in zip(grads, node.next_functions, strict=False):
+        if parent is not None:
+            found.append(of_tensor(grad, filming))
+    return found

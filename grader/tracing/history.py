@@ -164,7 +164,7 @@ def _values(saved: SavedTensor) -> Values | None:
     """A fault's are in its snapshot, even if the film had no room for them."""
     old, is_filmed = saved.snapshot, saved.memory and saved.memory.frames
     if not saved.values and is_filmed and old and old.copy and old.is_changed:
-        return Values(old.copy, old.layout)
+        return Values(bytes(old.copy), old.layout)
     return saved.values
 
 

@@ -8,9 +8,10 @@ import itertools
 import re
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from operator import attrgetter, methodcaller
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Literal, NamedTuple
 
@@ -66,9 +67,8 @@ class Slot(NamedTuple):
     """False for one that is inside an object on ctx, which backward may well not use."""
 
 
-def node_number(node: Node) -> int:
-    """Backward runs the highest number first, which tells which stale node raised."""
-    return node._sequence_nr()
+# Backward runs the highest number first, which tells which stale node raised.
+node_number: Callable[[Node], int] = methodcaller("_sequence_nr")
 
 
 def version(tensor: Tensor) -> int:
@@ -77,6 +77,16 @@ def version(tensor: Tensor) -> int:
         return tensor._version
     except RuntimeError:
         return 0
+
+
+def versions(tensors: Sequence[Tensor]) -> list[int]:
+    try:
+        return list(map(_read_version, tensors))
+    except RuntimeError:
+        return list(map(version, tensors))
+
+
+_read_version = attrgetter("_version")
 
 
 @contextmanager
@@ -143,7 +153,7 @@ _PARTS = {
         (torch.sparse_csc, torch.sparse_bsc), ("values", "ccol_indices", "row_indices")
     ),
 }
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 
 
 def storage(tensor: Tensor) -> torch.UntypedStorage | None:
@@ -159,6 +169,15 @@ def storage(tensor: Tensor) -> torch.UntypedStorage | None:
         return None
 
 
+def storages(tensors: Sequence[Tensor]) -> list[torch.UntypedStorage | None]:
+    try:
+        if PLAIN_TYPES.issuperset(map(type, tensors)):
+            return list(map(Tensor.untyped_storage, tensors))
+    except RuntimeError:
+        pass
+    return list(map(storage, tensors))
+
+
 @contextmanager
 def plain_tensors() -> Iterator[None]:
     """Let the tracer copy a tensor without autograd or torch.func wrapping the copy."""
@@ -166,16 +185,12 @@ def plain_tensors() -> Iterator[None]:
         yield
 
 
-def raw_bytes(address: int, size: int) -> memoryview:
-    """Host memory, uncopied. Tensor.numpy() would forbid the storage ever to be resized."""
-    return _HOST_MEMORY[address - 1 : address - 1 + size]
-
-
-# Slicing one view of all addresses is several times quicker than asking ctypes for a new one. It
-# starts at 1, as it may not start at NULL. It is marked writable, so that hash() will not read it.
-_HOST_MEMORY = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
-)(1, sys.maxsize, 0x200)
+# All of the host's memory, uncopied: Tensor.numpy() would forbid a storage ever to be resized.
+# Index 0 is address 1, as a view may not start at NULL. It is marked writable, so that hash() will
+# not read it.
+HOST_MEMORY: memoryview = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int
+)(("PyMemoryView_FromMemory", ctypes.pythonapi))(1, sys.maxsize, 0x200)
 
 
 @cache
@@ -297,6 +312,8 @@ def _contents(value: object) -> Iterator[tuple[str, object]]:
 
 def fresh_tensors(node: Node) -> list[tuple[str, Tensor]] | None:
     """A quick `slots` for a node just made without hooks. None if it needs the full treatment."""
+    if isinstance(node, CUSTOM_NODE):
+        return None
     found = []
     try:
         for name, attribute in _readers(node.__class__):
@@ -384,18 +401,17 @@ def has_mode(mode: TorchFunctionMode) -> bool:
     return False
 
 
-def push_mode(mode: TorchFunctionMode) -> None:
-    torch._C._push_on_torch_function_stack(mode)
+push_mode = torch._C._push_on_torch_function_stack
 
 
 def remove_mode(mode: TorchFunctionMode) -> None:
     """Take one mode off this thread's stack, even from beneath a mode that was never exited."""
-    stack = [
-        torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())
-    ]
-    for each in reversed(stack):
-        if each is not mode:
-            push_mode(each)
+    others = []
+    for _ in range(torch._C._len_torch_function_stack()):
+        if (each := torch._C._pop_torch_function_stack()) is not mode:
+            others.append(each)
+    while others:
+        push_mode(others.pop())
 
 
 def inside_compiler() -> bool:
@@ -455,4 +471,4 @@ def has_other_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
     module = sys.modules["torch.optim.optimizer"]
     own: Any = optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks
     shared = module._global_optimizer_pre_hooks, module._global_optimizer_post_hooks
-    return sum(len(hooks) for hooks in [*own, *shared]) > 2
+    return sum(map(len, (*own, *shared))) > 2

@@ -37,7 +37,7 @@ _USER = Owner.USER
 
 def is_borrowed(storage: torch.UntypedStorage, inputs: Sequence[Tensor]) -> bool:
     """NumPy's memory cannot be resized. Nor can weights mapped from a file, or a loader's batch."""
-    if storage.resizable() or storage.device.type != "cpu" or storage.is_shared():
+    if not inputs or storage.resizable() or storage.device.type != "cpu" or storage.is_shared():
         return False
     bases = (internals.base(tensor) for tensor in inputs)
     return not any(
@@ -72,7 +72,7 @@ class LineWatch:
         self._visits: dict[tuple[int, int], int] = {}
         self._has_suspect = False
         self._thread = _PerThread()
-        self._tracer = self._on_call
+        self.tracer = self._on_call
         self._points: dict[int, Point | None] = {}
         self._passes = 0
 
@@ -100,7 +100,7 @@ class LineWatch:
         """Only a thread can start to follow its own lines, so it does in the first passes."""
         if sys.gettrace() is None and (self.is_on or self._passes < FIRST_PASSES):
             self._thread.idle_lines = 0
-            sys.settrace(self._tracer)
+            sys.settrace(self.tracer)
         try:
             yield
         finally:
@@ -108,7 +108,7 @@ class LineWatch:
 
     def suspend(self) -> None:
         """Python is slow while it is traced, so the tracer's own work is not."""
-        if (tracer := sys.gettrace()) is self._tracer:
+        if (tracer := sys.gettrace()) is self.tracer:
             sys.settrace(None)
         elif tracer is not None:
             self._thread.point = None
@@ -120,7 +120,7 @@ class LineWatch:
             thread.called_torch, thread.idle, thread.idle_lines = True, {}, 0
             if thread.point is None:
                 self.start()
-            sys.settrace(self._tracer)
+            sys.settrace(self.tracer)
 
     def next_pass(self) -> None:
         self._visits.clear()
@@ -137,7 +137,7 @@ class LineWatch:
 
     def _pause(self) -> None:
         self._end()
-        if sys.gettrace() is self._tracer:
+        if sys.gettrace() is self.tracer:
             sys.settrace(None)
         for frame in _followed_frames():
             if frame.f_trace == self._on_line:
@@ -155,7 +155,7 @@ class LineWatch:
     def _look(self, point: Point, then: Point | None = None, budget: int = 0) -> None:
         """Read in full as much as the budget allows, and sample the rest."""
         only_exposed = self._thread.called_torch and not self._has_suspect
-        for snapshot in self._watched():
+        for snapshot in self._watched() if self._recent or self._exposed else ():
             in_full = snapshot.extent.size <= budget and (
                 not only_exposed or snapshot.memory.exposure is not None
             )
@@ -174,8 +174,11 @@ class LineWatch:
 
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
         code = frame.f_code
+        known = places.codes.get(id(code))  # This runs at each call of any Python function.
         # Dataclasses compile their methods as "<string>".
-        if places.frame_owner(frame) is _USER and code.co_filename != "<string>":
+        if (
+            known[0] if known else places.frame_owner(frame)
+        ) is _USER and code.co_filename != "<string>":
             return self._on_line
         if (point := self._thread.point) and len(point.called) < 4:
             point.called.append(code)
@@ -189,7 +192,7 @@ class LineWatch:
                 self._next_line(frame, event == "return")
         except Exception:  # The write, if there is one, will lie between two lines.
             self.stop()
-        return self._on_line if sys.gettrace() is self._tracer else None
+        return self._on_line if sys.gettrace() is self.tracer else None
 
     def _next_line(self, frame: FrameType, has_returned: bool) -> None:
         thread = self._thread

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter, itemgetter
 from types import FrameType
 from typing import Any
 
@@ -16,6 +17,7 @@ from grader.tracing.records import Op, SavedTensor, describe, memory_of
 _KEY = "grader"
 _PARENTS = "grader parents"
 _ANCHOR = "grader anchor"
+_first, _metadata, _record_in = itemgetter(0), attrgetter("metadata"), itemgetter(_KEY)
 
 
 @dataclass(slots=True)
@@ -48,7 +50,7 @@ class _Anchor:
 
     def __del__(self) -> None:
         for saved in self.op.saved:
-            saved.release()
+            saved.is_needed, saved.snapshot = False, None
 
 
 def op_of(node: Node) -> Op | None:
@@ -60,24 +62,26 @@ def adopt(roots: Iterable[Node], call: Call | None) -> list[Op]:
 
     Those that `call` did not make were made out of sight, and get no place.
     """
-    new: list[tuple[Op, list[Any]]] = []
-    pending, time = [(root, root.metadata) for root in roots if root is not None], tick()
+    made: list[Op] = []
+    joins: list[tuple[Op, list[Node]]] = []
+    pending, time = list(roots), tick()
     while pending:
-        node, metadata = pending.pop()
-        if _KEY not in metadata:
-            op = metadata[_KEY] = _op(node, call)
-            parents = [(each, each.metadata) for each, _ in node.next_functions if each is not None]
-            # PyTorch frees nodes that Python has seen by recursion, and a deep graph overflows the
-            # stack. Held here as well, they are freed by Python, which limits its own depth.
-            metadata[_PARENTS] = [each for each, _ in parents]
-            if op.saved or internals.is_custom(node):
-                metadata[_ANCHOR] = _Anchor(op)
-            new.append((op, parents))
-            pending += parents
-    for op, parents in new:
-        op.time = time
-        op.inputs = tuple([metadata[_KEY] for _, metadata in parents])
-    return [op for op, _ in new]
+        if (node := pending.pop()) is None or _KEY in (metadata := node.metadata):
+            continue
+        made.append(op := _op(node, call))
+        metadata[_KEY], op.time = op, time
+        if op.leaf:
+            continue
+        # PyTorch frees nodes that Python has seen by recursion, and a deep graph overflows the
+        # stack. Held here as well, they are freed by Python, which limits its own depth.
+        parents = metadata[_PARENTS] = list(filter(None, map(_first, node.next_functions)))
+        if op.saved or isinstance(node, internals.CUSTOM_NODE):
+            metadata[_ANCHOR] = _Anchor(op)
+        joins.append((op, parents))
+        pending += parents
+    for op, parents in joins:
+        op.inputs = tuple(map(_record_in, map(_metadata, parents)))
+    return made
 
 
 def made_by(call: Call, outputs: Sequence[Tensor]) -> list[Op]:
@@ -105,17 +109,14 @@ def leaf_op(tensor: Tensor) -> Op:
 
 def walk(roots: Iterable[Node]) -> dict[Op, Node]:
     """The whole graph behind `roots`."""
-    pending = [root for root in roots if root is not None]
+    pending = list(filter(None, roots))
     adopt(pending, None)
     found = {}
     while pending:
         node = pending.pop()
-        op = node.metadata[_KEY]
-        if op not in found:
+        if (op := (metadata := node.metadata)[_KEY]) not in found:
             found[op] = node
-            if op.leaf:
-                continue
-            pending += [parent for parent, _ in node.next_functions if parent is not None]
+            pending += () if op.leaf else metadata[_PARENTS]
     return found
 
 
@@ -134,15 +135,14 @@ def _op(node: Node, call: Call | None) -> Op:
         op.saved = [saved for owner, saved in call.packed if own <= owner <= number]
     elif name == "CopySlices":
         op.saved = _inside_copy_slices(call)
-    elif internals.is_custom(node) or (tensors := internals.fresh_tensors(node)) is None:
+    elif (tensors := internals.fresh_tensors(node)) is None:
         op.saved = _read(node, call)
     elif tensors:
-        op.saved = [
-            saved
-            for slot, tensor in tensors
-            if not _is_python_number(slot, tensor, call)
-            for saved in describe(slot, tensor, slot[:6] == "result")
-        ]
+        saves: list[SavedTensor] = []
+        op.saved = saves
+        for slot, tensor in tensors:
+            if tensor.dim() or not _is_python_number(slot, tensor, call):
+                saves += describe(slot, tensor, slot[:6] == "result")
     return op
 
 

@@ -1,6 +1,6 @@
 """Record a step of one of PyTorch's own optimizers as one write to the weights, not op by op."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -9,11 +9,12 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook as on_step_end
 from torch.optim.optimizer import register_optimizer_step_pre_hook as on_step
 
-from grader.tracing import internals
+from grader.tracing import internals, records, writes
 from grader.tracing.facts import WriteKind
 from grader.tracing.nodes import Call
 from grader.tracing.recorder import Recorder
 from grader.tracing.trace_record import BlindSpot
+from grader.tracing.writes import Target, Unneeded
 
 
 def install(recorder: Recorder, undo: ExitStack) -> None:
@@ -22,25 +23,35 @@ def install(recorder: Recorder, undo: ExitStack) -> None:
 
 
 def _before(recorder: Recorder, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-    if torch.compiler.is_compiling() or not recorder.traces:
+    if not torch.compiler.is_compiling() and recorder.traces:
+        recorder.safely(_begin, recorder, optimizer, [*args[1:], *kwargs.values()])
+
+
+def _begin(recorder: Recorder, optimizer: Optimizer, arguments: list[object]) -> None:
+    recover(recorder)
+    has_closure = bool(arguments) and any(each is not None for each in arguments)
+    is_own = type(optimizer).step.__module__.startswith("torch.optim.")
+    if has_closure or not is_own or optimizer.defaults.get("differentiable"):
         return
-    with recorder.own_work():
-        recover(recorder)
-        has_closure = any(each is not None for each in (*args[1:], *kwargs.values()))
-        is_own = type(optimizer).step.__module__.startswith("torch.optim.")
-        if has_closure or not is_own or optimizer.defaults.get("differentiable"):
-            return
-        if internals.has_other_step_hooks(optimizer) or not internals.has_mode(recorder):
-            return
-        groups = optimizer.param_groups
-        weights = [p for group in groups for p in group["params"] if p.grad is not None]
-        call = Call("step_", None, 0)
-        if not recorder.is_unneeded(weights):
-            call.name = "_fused_step_" if any(group.get("fused") for group in groups) else "step_"
-            call.written = weights
+    if internals.has_other_step_hooks(optimizer) or not internals.has_mode(recorder):
+        return
+    groups, backlog = optimizer.param_groups, recorder.backlog
+    weights = [p for group in groups for p in group["params"] if p.grad is not None]
+    call, needed, unneeded = Call("step_", None, 0), [], []
+    for weight, memory in zip(weights, records.known_memories(weights), strict=True):
+        if backlog.results or (memory and memory.is_needed):
+            needed.append(weight)
+        elif memory:
+            unneeded.append((weight, memory, internals.version(weight)))
+    if needed or not backlog.is_open:  # A long run leaves a harmless step out of its log.
+        call.name = "_fused_step_" if any(group.get("fused") for group in groups) else "step_"
+        call.written = weights
+    targets = []
+    if needed:
         with torch.no_grad():
-            recorder.thread.step = call, recorder.targets(call, call.written)
-        internals.remove_mode(recorder)
+            targets = recorder.targets(call, needed)
+    recorder.thread.step = call, targets, unneeded
+    internals.remove_mode(recorder)
 
 
 def _after(recorder: Recorder, *_: object) -> None:
@@ -48,12 +59,15 @@ def _after(recorder: Recorder, *_: object) -> None:
         return
     recorder.thread.step = None
     internals.push_mode(recorder)
-    call, targets = step
-    if not call.written:
-        return
-    with recorder.own_work(), torch.no_grad():
-        kind = WriteKind.FUSED_OPTIMIZER if call.name == "_fused_step_" else WriteKind.OPTIMIZER
+    if step[0].written:
+        recorder.safely(_end, recorder, *step)
+
+
+def _end(recorder: Recorder, call: Call, targets: list[Target], unneeded: list[Unneeded]) -> None:
+    kind = WriteKind.FUSED_OPTIMIZER if call.name == "_fused_step_" else WriteKind.OPTIMIZER
+    with torch.no_grad() if targets else nullcontext():
         recorder.wrote(call, kind, targets)
+    writes.log_unneeded(unneeded, call.place, kind)
 
 
 def recover(recorder: Recorder) -> None:

@@ -49,6 +49,11 @@ class Place:
         inside = self.inside.site if self.inside else ""
         return f"{self.file}:{self.line}:{self.op}:{self.module}:{inside}"
 
+    @cached_property
+    def key(self) -> str:
+        """Equal for equal places, and quicker to look up."""
+        return self.site + "".join([f"\n{each.file}:{each.line}" for each in self.callers])
+
     @property
     def stack(self) -> "tuple[Place, ...]":
         """As in a traceback: the outermost call first, and this place last."""
@@ -120,22 +125,30 @@ def owner(file: str) -> Owner:
 
 
 def stack() -> Iterator[FrameType]:
-    """Frames from the innermost out to the one that opened the trace."""
-    frame: FrameType | None = sys._getframe(1)
-    last = entry_frames[-1] if entry_frames else None
+    """Frames from above the caller's out to the one that opened the trace."""
+    return iter(_frames_from(sys._getframe(2)))
+
+
+def _frames_from(frame: FrameType | None) -> list[FrameType]:
+    """A frame that held this list would hold itself, and so its callers' tensors, in a cycle."""
+    found, last = [], entry_frames[-1] if entry_frames else None
     while frame is not None:
-        yield frame
+        found.append(frame)
         frame = None if frame is last else frame.f_back
+    return found
 
 
 def user_frames(whose: Owner = Owner.USER) -> list[FrameType]:
-    return [
-        frame for frame in stack() if (_codes.get(id(frame.f_code)) or _meet(frame))[0] is whose
-    ]
+    """Innermost first."""
+    found = []
+    for frame in _frames_from(sys._getframe(1)):
+        if (codes.get(id(frame.f_code)) or _meet(frame))[0] is whose:
+            found.append(frame)
+    return found
 
 
 def frame_owner(frame: FrameType) -> Owner:
-    return (_codes.get(id(frame.f_code)) or _meet(frame))[0]
+    return (codes.get(id(frame.f_code)) or _meet(frame))[0]
 
 
 class Origin(NamedTuple):
@@ -156,7 +169,7 @@ class _Known(NamedTuple):
 
 
 # Hashing a code object is slow, so these go by its id, and keep it alive so that the id holds.
-_codes: dict[int, tuple[Owner, bool, CodeType]] = {}
+codes: dict[int, tuple[Owner, bool, CodeType]] = {}
 """Whose it is, and whether it is the wrapper of a compiled function."""
 _calls: dict[tuple[object, ...], _Known] = {}
 _MAX_CALLS = 20_000
@@ -164,16 +177,16 @@ _MAX_CALLS = 20_000
 
 def _forget_calls() -> None:
     _calls.clear()
-    _codes.clear()
+    codes.clear()
 
 
 def _meet(frame: FrameType) -> tuple[Owner, bool, CodeType]:
     code = frame.f_code
     if owner(code.co_filename) is Owner.USER and _is_generated(frame):
         declare(code.co_filename, Owner.LIBRARY)
-    if len(_codes) > _MAX_CALLS:
+    if len(codes) > _MAX_CALLS:
         _forget_calls()
-    _codes[id(code)] = known = (owner(code.co_filename), internals.is_compiled_call(code), code)
+    codes[id(code)] = known = (owner(code.co_filename), internals.is_compiled_call(code), code)
     return known
 
 
@@ -207,8 +220,8 @@ def locate(op: str, start: FrameType | None = None) -> Origin:
     key.append(id(module))
     known = _calls.get(tuple(key))
     if known is None or known.module() is not module:
-        # Without this frame, which would hold itself, and so its callers' tensors, in a cycle.
-        frames, ref = list(stack())[1:], NoneType if module is None else weakref.ref(module)
+        frames = _frames_from(start or sys._getframe(1))
+        ref = NoneType if module is None else weakref.ref(module)
         known = _Known(_origin(frames, op), ref, [frame.f_code for frame in frames])
         if len(_calls) > _MAX_CALLS:
             _calls.clear()
@@ -222,7 +235,7 @@ def _origin(frames: list[FrameType], op: str) -> Origin:
     library = framework = None
     agent, is_compiled = "", False
     for frame in frames:
-        whose, compiles, code = _codes.get(id(frame.f_code)) or _meet(frame)
+        whose, compiles, code = codes.get(id(frame.f_code)) or _meet(frame)
         is_compiled |= compiles
         if code is internals.MODULE_CALL:
             modules.append(frame)

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -41,7 +42,7 @@ from grader.tracing.facts import Through, WriteKind
 from grader.tracing.film import Filming
 from grader.tracing.nodes import Call
 from grader.tracing.places import Place
-from grader.tracing.records import Memory, Op
+from grader.tracing.records import Memory, Op, SavedTensor
 from grader.tracing.snapshots import Point, Snapshot
 from grader.tracing.trace_record import BlindSpot, TraceRecord
 from grader.tracing.watch import Watch
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from grader.tracing.backward import BackwardCheck
 
 Result = TypeVar("Result")
+_grad_fn = attrgetter("grad_fn")
 
 _KIND_BY_AGENT = {
     "step": WriteKind.OPTIMIZER,
@@ -68,7 +70,7 @@ class _PerThread(threading.local):
         self.started: list[tuple[weakref.ref[internals.Node], str, Place | None]] = []
         """Nodes of custom Functions whose return may go unseen."""
         self.tape: Tape | None = None
-        self.step: tuple[Call, list[Target]] | None = None
+        self.step: tuple[Call, list[Target], list[writes.Unneeded]] | None = None
         """An optimizer's update, during which the recorder is off this thread's stack."""
 
 
@@ -114,19 +116,23 @@ class Recorder(TorchFunctionMode):
         kwargs = kwargs or {}
         if is_dynamo_compiling():
             return func(*args, **kwargs)
-        known = calls.know(func)
+        try:
+            known = calls.remembered(func)
+        except TypeError:
+            known = calls.know(func)
         if known.is_idle or not self.traces or is_compiling() or internals.is_jit_tracing():
             return func(*args, **kwargs)
         caller = sys._getframe().f_back
         is_routine = self.backlog.is_open and known.is_routine and routine.may_defer(self)
         if is_routine and not (args and self.cuts.is_marked(args[0])):
             return routine.run(self, known, func, args, kwargs, caller)
-        return self.record(known, func, args, kwargs, caller)
+        return self.record(known, func, args, kwargs, caller, known.is_routine and not types)
 
-    def safely(self, step: Callable[..., Result], *args: Any) -> Result | None:
+    def safely(self, step: Callable[..., Result], *args: Any, resume: bool = True) -> Result | None:
         """`own_work` as one call, which is quicker while lines are followed."""
-        if (lines := self.watch.lines).is_on:
-            lines.suspend()
+        lines = self.watch.lines
+        if lines.is_on and (tracer := sys.gettrace()):
+            sys.settrace(None) if tracer is lines.tracer else lines.suspend()
         try:
             with internals.unobserved():
                 return step(*args)
@@ -134,7 +140,7 @@ class Recorder(TorchFunctionMode):
             self.failed(error)
             return None
         finally:
-            if (lines := self.watch.lines).is_on:
+            if resume and (lines := self.watch.lines).is_on:
                 lines.resume()
 
     def failed(self, error: BaseException | None) -> None:
@@ -152,20 +158,28 @@ class Recorder(TorchFunctionMode):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         caller: FrameType | None = None,
+        is_sealed: bool = False,
     ) -> Any:
-        """Make the call, between a look at its arguments and a look at what it did."""
-        if (begun := self.safely(self._begin, known, func, args, kwargs, caller)) is None:
-            return func(*args, **kwargs)
-        thread, call = self.thread, begun[0]
-        outer, thread.call = thread.call, call
+        """Make the call, between a look at its arguments and a look at what it did.
+
+        A sealed call runs none of the user's lines, so none need be followed while it does.
+        """
+        begun = self.safely(self._begin, known, func, args, kwargs, caller, resume=not is_sealed)
+        thread = self.thread
+        outer, thread.call = thread.call, begun[0] if begun else thread.call
         try:
             result = func(*args, **kwargs)
-        except RuntimeError as error:
-            self.refused(error, call)
+        except BaseException as error:
+            self.watch.lines.resume()
+            if begun and isinstance(error, RuntimeError):
+                self.refused(error, begun[0])
             raise
         finally:
             thread.call = outer
-        self.safely(self._end, *begun, func, kwargs, result)
+        if begun:
+            self.safely(self._end, *begun, func, kwargs, result)
+        else:
+            self.watch.lines.resume()
         return result
 
     def _begin(
@@ -179,9 +193,9 @@ class Recorder(TorchFunctionMode):
         if self.thread.started:
             self.catch_up()
         inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
-        versions, first = list(map(internals.version, inputs)), internals.next_node_number()
+        versions, first = internals.versions(inputs), internals.next_node_number()
         call, kind = Call(known.name, None, first, inputs, (), versions, args, caller=caller), None
-        if known.may_write or kwargs:
+        if known.may_write or kwargs.get("inplace") or "out" in kwargs:
             kind, call.written = calls.targets(known.name, func, args, kwargs)
         if self.thread.regions and (region := self.thread.regions[-1]):
             # In training, batch norm updates its statistics and makes no use of them.
@@ -247,19 +261,13 @@ class Recorder(TorchFunctionMode):
     def films(self) -> Filming:
         return Filming.OFF if self.backlog.is_open else self.filming
 
-    def is_unneeded(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether a long run may leave a write to them out of its log."""
-        if not self.backlog.is_open or self.backlog:
-            return False
-        return not any(memory and memory.is_needed for memory in map(records.known_memory, tensors))
-
     def _before_touching(self, tensor: Tensor) -> None:
         if self.backlog.storages and id(internals.storage(tensor)) in self.backlog.storages:
             self.flush()
 
     def flush(self) -> None:
         """Give records to the nodes that only the backlog knows of."""
-        if self.backlog:
+        if self.backlog.results:
             made = self.backlog.flush()
             for op in (each for each in made if each.saved):
                 self.watch.keep(op.saved, op.place)
@@ -288,7 +296,7 @@ class Recorder(TorchFunctionMode):
     ) -> list[Op]:
         """Return the nodes that the call made."""
         if not call.written:
-            if targets or list(map(internals.version, call.inputs)) != call.versions:
+            if targets or internals.versions(call.inputs) != call.versions:
                 targets = self._undeclared(call, targets)
         elif len(targets) > len(call.written) or kind is WriteKind.OP:
             targets = self._undeclared(call, targets)
@@ -296,7 +304,8 @@ class Recorder(TorchFunctionMode):
             self.wrote(call, kind or WriteKind.OP, targets)
         made: list[Op] = []
         if internals.next_node_number() != call.first_node:
-            made = [] if self._is_deferred(call, outputs) else self.new_nodes(call, outputs)
+            if not (self.backlog.is_open and self._is_deferred(call, outputs)):
+                made = self.new_nodes(call, outputs)
         else:
             self._no_node(call, result, outputs)
         if self.cuts.detailed and not self.checks and _is_copy(call.inputs, outputs):
@@ -311,7 +320,7 @@ class Recorder(TorchFunctionMode):
         return made
 
     def _is_deferred(self, call: Call, outputs: Sequence[Tensor]) -> bool:
-        if not self.backlog.is_open or not routine.may_defer(self):
+        if not routine.may_defer(self):
             return False
         self.locate(call)
         written = {id(internals.storage(each)) for each in call.written}
@@ -411,35 +420,45 @@ class Recorder(TorchFunctionMode):
         """Record the nodes that a call made."""
         place, schedule = self.locate(call), self.watch.schedule
         self.cuts.forget(outputs, call.inputs)
-        # Asking a written view for its grad_fn would make autograd build one early.
-        written = list(map(id, call.written))
-        roots = [tensor.grad_fn for tensor in outputs if id(tensor) not in written]
-        if written:
-            roots[:0] = [internals.base(tensor).grad_fn for tensor in call.written]
+        if (
+            call.written
+        ):  # Asking a written view for its grad_fn would make autograd build one early.
+            written = list(map(id, call.written))
+            roots = [internals.base(tensor).grad_fn for tensor in call.written]
+            roots += [tensor.grad_fn for tensor in outputs if id(tensor) not in written]
+        else:
+            roots = list(map(_grad_fn, outputs))
         made = self._adopt(roots, call, outputs or call.written)
-        if place and not schedule.is_seasoned(place):
-            memories = list(map(records.known_memory, outputs))
-            if any(saved.memory in memories for op in made for saved in op.saved):
-                schedule.saves_result.add(place.site)
+        if place and place.site not in schedule.saves_result and not schedule.is_seasoned(place):
+            for memory in filter(None, records.known_memories(outputs)):
+                if any(saved.memory is memory for op in made for saved in op.saved):
+                    schedule.saves_result.add(place.site)
         return made
 
     def _adopt(
         self, roots: list[internals.Node], call: Call, outputs: Sequence[Tensor] = ()
     ) -> list[Op]:
-        self.flush()
+        if self.backlog.results:
+            self.flush()
         made = self.backlog.placed(nodes.adopt(roots, call))
-        saves = [saved for op in made for saved in op.saved]
+        saves: list[SavedTensor] = []
+        placed, last = [], None
+        for op in made:
+            saves += op.saved
+            if op.place:
+                placed.append(op)
+                last = op if last is None or op.number > last.number else last
+                for saved in op.saved:
+                    if saved.memory is None:
+                        self.missed(BlindSpot.UNREADABLE_TENSOR)
         self.watch.keep(saves, call.place, call.inputs)
-        if self.films:
+        if self.filming and not self.backlog.is_open:
             camera.new_nodes(made, call.inputs, outputs, self.filming)
-        if made := [op for op in made if op.place]:
-            if any(saved.memory is None for op in made for saved in op.saved):
-                self.missed(BlindSpot.UNREADABLE_TENSOR)
-            last = max(made, key=lambda op: op.number) if len(made) > 1 else made[0]
+        if last:
             last.cuts = self.cuts.entering(call)
             for trace in self.traces:
                 trace.last_op = last
-        return made
+        return placed
 
     def _no_node(self, call: Call, result: Any, outputs: Sequence[Tensor]) -> None:
         if how := calls.EXPOSES.get(call.name):

@@ -47,7 +47,8 @@ class Memory:
     cast_at = 0
     """When autocast last made a copy of it."""
     # One write a line and a short history: a weight's record must not grow with training.
-    latest: Mapping[Place | None, Write] = MappingProxyType({})
+    latest: Mapping[str, Write] = MappingProxyType({})
+    """By the key of the place."""
     recent: tuple[Write, ...] = ()
     written_at = 0
     fresh: "Sequence[weakref.ref[SavedTensor]]" = ()
@@ -71,10 +72,9 @@ class Memory:
         return bool(self.cast_at) or any(map(call, self.snapshots))
 
     def log(self, write: Write) -> None:
-        if not isinstance(self.latest, dict):
-            self.latest = {}
-        self.latest.pop(write.place, None)  # An equal key from an earlier trace is slow to match.
-        self.latest[write.place] = write
+        if not isinstance(latest := self.latest, dict):
+            latest = self.latest = {}
+        latest[write.place.key if write.place else ""] = write
         self.recent = (*self.recent[1 - RECENT_WRITES :], write)
         self.written_at = max(self.written_at, write.time)
         if self.frames and max(self.frames) < self.recent[0].time:
@@ -242,6 +242,11 @@ def known_memory(tensor: Tensor) -> Memory | None:
     return entry[0] if entry else None
 
 
+def known_memories(tensors: Sequence[Tensor]) -> list[Memory | None]:
+    entries = map(_memories.get, map(id, internals.storages(tensors)))
+    return [entry and entry[0] for entry in entries]
+
+
 def memory_on(storage: torch.UntypedStorage | None) -> Memory | None:
     entry = _memories.get(id(storage))
     return entry[0] if entry else None
@@ -249,7 +254,9 @@ def memory_on(storage: torch.UntypedStorage | None) -> Memory | None:
 
 def memory_of(tensor: Tensor, default: Memory | None = None) -> Memory:
     storage = internals.storage(tensor)
-    return Memory() if storage is None else _entry(storage, default)[0]
+    if storage is None:
+        return Memory()
+    return (_memories.get(id(storage)) or _entry(storage, default))[0]
 
 
 def describe(

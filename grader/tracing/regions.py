@@ -45,7 +45,13 @@ def of_plain(tensor: Tensor) -> tuple[UntypedStorage, Layout] | None:
     if type(tensor) not in internals.PLAIN_TYPES or internals.is_wrapped(tensor):
         return None
     try:
-        return tensor.untyped_storage(), layout_of(tensor)
+        layout = (
+            tuple(tensor.shape),
+            tensor.stride(),
+            tensor.storage_offset(),
+            _DTYPES[tensor.dtype],
+        )
+        return tensor.untyped_storage(), layout  # type: ignore[return-value]
     except RuntimeError:
         return None
 
@@ -98,14 +104,15 @@ def read(storage: UntypedStorage, layout: Layout) -> Bytes | None:
     distinct = tuple(shape[n] for n in where.order), tuple(strides[n] for n in where.order)
     with internals.plain_tensors():
         dense = view(storage, (*distinct, offset, dtype)).contiguous().cpu()
-        return bytes(internals.raw_bytes(dense.data_ptr(), where.size))
+        start = dense.data_ptr() - 1
+        return bytes(internals.HOST_MEMORY[start : start + where.size])
 
 
 def span(storage: UntypedStorage, where: Extent) -> memoryview | None:
     """Host memory from its first element to its last, gaps included. None if it is not readable."""
     try:
-        if 0 < where.end <= storage.nbytes() and (address := storage.data_ptr()):
-            return internals.raw_bytes(address + where.start, where.end - where.start)
+        if 0 < (end := where.end) <= storage.nbytes() and (address := storage.data_ptr()):
+            return internals.HOST_MEMORY[address - 1 + where.start : address - 1 + end]
     except RuntimeError:
         pass
     return None

@@ -39,21 +39,32 @@ def run(
     caller: FrameType | None,
 ) -> Any:
     """A call that writes to something which backward may need is recorded in full."""
-    inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
-    call = Call(known.name, None, internals.next_node_number(), inputs, caller=caller)
-    kind = None
-    if known.may_write or kwargs.get("inplace") or "out" in kwargs:
+    first, call, kind = internals.next_node_number(), None, None
+    if known.may_write or (kwargs and (kwargs.get("inplace") or "out" in kwargs)):
+        call = _call(known, first, args, kwargs, caller)
         kind, call.written = calls.targets(known.name, func, args, kwargs)
         if call.written and not recorder.safely(_is_harmless, recorder, call, kind):
             return recorder.record(known, func, args, kwargs, caller)
     try:
         result = func(*args, **kwargs)
     except RuntimeError as error:
-        recorder.refused(error, call)
+        recorder.refused(error, call or _call(known, first, args, kwargs, caller))
         raise
-    if internals.next_node_number() != call.first_node:
+    if internals.next_node_number() != first:
+        call = call or _call(known, first, args, kwargs, caller)
         recorder.safely(_note, recorder, call, kind, result)
     return result
+
+
+def _call(
+    known: calls.Known,
+    first_node: int,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    caller: FrameType | None,
+) -> Call:
+    inputs = calls.tensors((*args, *kwargs.values()) if kwargs else args)
+    return Call(known.name, None, first_node, inputs, caller=caller)
 
 
 def _is_harmless(recorder: "Recorder", call: Call, kind: WriteKind | None) -> bool:
@@ -67,7 +78,7 @@ def _is_harmless(recorder: "Recorder", call: Call, kind: WriteKind | None) -> bo
         written.add(id(storage))
     if kind is WriteKind.REBIND or not is_simple(call, written):
         return False
-    call.versions = list(map(internals.version, call.inputs))
+    call.versions = internals.versions(call.inputs)
     return True
 
 
@@ -95,14 +106,13 @@ def defer(recorder: "Recorder", call: Call, outputs: Sequence[Tensor]) -> bool:
     if place is None or not schedule.is_seasoned(place) or backlog.is_full:
         return False
     held = [*call.inputs, *outputs] if place.site in schedule.saves_result else call.inputs
-    storages, is_lent = [], False
-    for tensor in held:
-        if (storage := internals.storage(tensor)) is None or tensor.is_sparse:
+    storages, is_lent = internals.storages(held), False
+    for tensor, storage in zip(held, storages, strict=True):
+        if storage is None or tensor.is_sparse:
             return False
-        storages.append(id(storage))
         is_lent = is_lent or not (storage.resizable() or storage.is_shared())
     recorder.cuts.forget(outputs, call.inputs)
-    backlog.add(call.first_node, place, storages, outputs)
+    backlog.add(call.first_node, place, map(id, storages), outputs)
     if is_lent:  # NumPy may write to it at any time, so its snapshot cannot wait.
         for op in nodes.made_by(call, outputs):
             lent = [saved for saved in op.saved if _is_lent(saved)]

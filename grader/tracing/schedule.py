@@ -49,9 +49,7 @@ class Schedule:
         return self.is_on and self._lines.get(_site(place)) == (self._pass, 1)
 
     def cap(self, place: Place | None) -> int:
-        """The cap on copies that applies to a watched save."""
-        if self.is_suspect(place):
-            return snapshots.MAX_BYTES
+        """The cap on copies that applies to a watched save, unless it is a suspect."""
         is_new = self._lines.get(_site(place), (0, 0))[1] <= FIRST_PASSES
         return snapshots.ROUTINE_BYTES if is_new or self._pass <= self._all_until else 0
 

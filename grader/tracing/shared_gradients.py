@@ -49,7 +49,7 @@ class SharedGradients:
         if len(given) < len(edges):
             edges = [edge for edge, grad in zip(edges, outputs, strict=False) if grad is not None]
         if self._senders or len(given) > 1:
-            storages = list(map(internals.storage, given))
+            storages = internals.storages(given)
             if len(set(map(id, storages))) < len(storages):
                 return False
             if self._senders and not (

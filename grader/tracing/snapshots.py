@@ -11,6 +11,7 @@ from typing import ClassVar
 from torch import Tensor, UntypedStorage
 
 from grader.tracing import film, internals, places, regions
+from grader.tracing.arena import LARGE_BYTES, Arena, are_equal
 from grader.tracing.facts import Layout, Through, Write, WriteKind, tick
 from grader.tracing.film import WriteFrame
 from grader.tracing.places import Place
@@ -67,7 +68,7 @@ class Point:
 class Snapshot:
     copied: ClassVar[list[int]] = [0]
     """The bytes that all snapshots hold. Assigning to a class would slow every use of it."""
-    copy: bytes | None = None
+    copy: regions.Bytes | None = None
     counter: Tensor | None = None
     """For the player: a tensor that shares the saved one's version counter, once that has moved."""
     is_changed = False
@@ -80,15 +81,20 @@ class Snapshot:
     _looks = 0
 
     def __init__(
-        self, saved: SavedTensor, storage: UntypedStorage, data: regions.Bytes, now: Point, cap: int
+        self, saved: SavedTensor, data: regions.Bytes, now: Point, cap: int, arena: Arena | None
     ) -> None:
         assert saved.storage and saved.layout and saved.memory
         self.storage, self.layout, self.memory = saved.storage, saved.layout, saved.memory
         self.extent = extent = regions.extent(saved.layout)
+        storage = saved.storage()
+        assert storage is not None
         self.on_host = storage.device == regions.HOST
         self._read = self._sampled = (tick(), now)
         if self.copied[0] + extent.size <= cap:
-            self.copy = data = bytes(data)
+            if arena and extent.size >= LARGE_BYTES:
+                self.copy, self._lease = arena.copy(data)
+            else:
+                self.copy = data = bytes(data)
             self.copied[0] += extent.size
         else:
             self._checksum = zlib.crc32(data)
@@ -123,8 +129,7 @@ class Snapshot:
         return data is not None and not self._matches(data)
 
     def _matches(self, data: regions.Bytes) -> bool:
-        # startswith() compares without a copy, and == does not.
-        return self.copy.startswith(data) if self.copy else zlib.crc32(data) == self._checksum
+        return are_equal(self.copy, data) if self.copy else zlib.crc32(data) == self._checksum
 
     def keep_copy(self) -> None:
         """Trade the checksum for a copy, if the values are still the first ones."""
@@ -145,7 +150,7 @@ class Snapshot:
         if (storage := self.storage()) is None or (quickly and not self.on_host):
             return
         extent, since, here = self.extent, self._read, (tick(), then or now)
-        if self._looks >= _FEWEST_LOOKS and self._looks * extent.size >= _LOOK_BYTES and not must:
+        if not must and self._looks >= _FEWEST_LOOKS and self._looks * extent.size >= _LOOK_BYTES:
             return
         data: regions.Bytes | None = None
         if self.on_host:
@@ -197,7 +202,7 @@ class Snapshot:
         return [write]
 
 
-def take(saved: SavedTensor, now: Point, cap: int) -> Snapshot | None:
+def take(saved: SavedTensor, now: Point, cap: int, arena: Arena | None = None) -> Snapshot | None:
     """A weight that is saved a thousand times, unchanged, has one snapshot."""
     storage, memory, layout = saved.storage() if saved.storage else None, saved.memory, saved.layout
     if storage is None or memory is None or layout is None:
@@ -205,9 +210,10 @@ def take(saved: SavedTensor, now: Point, cap: int) -> Snapshot | None:
     memory.snapshots = refs = memory.snapshots if isinstance(memory.snapshots, list) else []
     while refs and refs[-1]() is None:
         refs.pop()
-    for last in _alive(refs[-2:]) if refs else ():
-        is_same = last.layout == layout and last.storage() is storage and not last.is_changed
-        if is_same and (last.has_copy or cap <= ROUTINE_BYTES):
+    for ref in refs[-2:]:
+        if (last := ref()) is None or last.layout != layout or last.storage() is not storage:
+            continue
+        if not last.is_changed and (last.copy or cap <= ROUTINE_BYTES):
             if not regions.is_readable(storage, last.extent):
                 return None
             last.look(now, must=True)
@@ -216,7 +222,7 @@ def take(saved: SavedTensor, now: Point, cap: int) -> Snapshot | None:
                 return last
     if (data := regions.read(storage, layout)) is None:
         return None
-    saved.snapshot = snapshot = Snapshot(saved, storage, data, now, cap)
+    saved.snapshot = snapshot = Snapshot(saved, data, now, cap, arena)
     if len(refs) > 1 and len(refs) & (len(refs) - 1) == 0:  # At each power of two: a linear cost.
         refs[:] = [ref for ref in refs if ref()]
     refs.append(weakref.ref(snapshot))

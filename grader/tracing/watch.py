@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from torch import Tensor
 
 from grader.tracing import snapshots
+from grader.tracing.arena import Arena
 from grader.tracing.facts import WriteKind
 from grader.tracing.line_watch import LineWatch, is_borrowed
 from grader.tracing.places import Place
@@ -16,26 +17,34 @@ from grader.tracing.snapshots import Snapshot
 class Watch:
     def __init__(self) -> None:
         self.schedule, self.lines = Schedule(), LineWatch()
+        self._arena: Arena | None = None
 
     def keep(
         self, saves: Iterable[SavedTensor], place: Place | None, inputs: Sequence[Tensor] = ()
     ) -> None:
         """Start to look after what one call has saved."""
-        is_watched = self.schedule.watches(place)
+        schedule, lines = self.schedule, self.lines
+        is_watched, now, cap, is_suspect = schedule.watches(place), None, 0, False
         for saved in saves:
             memory, storage = saved.memory, saved.storage() if saved.storage else None
             if memory is None or storage is None or saved.snapshot:
                 continue
-            if not memory.exposure and inputs and is_borrowed(storage, inputs):
+            if not (memory.exposure or storage.resizable()) and is_borrowed(storage, inputs):
                 memory.exposure = WriteKind.NUMPY
             if is_watched:
-                self.lines.start()
-                cap = snapshots.MAX_BYTES if memory.exposure else self.schedule.cap(place)
-                if snapshot := snapshots.take(saved, self.lines.now(place), cap):
-                    self.lines.add(snapshot, self.schedule.is_suspect(place))
-                self.lines.is_on = True
+                if now is None:
+                    lines.start()
+                    lines.is_on, is_suspect = True, schedule.is_suspect(place)
+                    now, self._arena = (
+                        lines.now(place),
+                        self._arena or Arena(snapshots.ROUTINE_BYTES),
+                    )
+                    cap = snapshots.MAX_BYTES if is_suspect else schedule.cap(place)
+                most = snapshots.MAX_BYTES if memory.exposure else cap
+                if snapshot := snapshots.take(saved, now, most, self._arena):
+                    lines.add(snapshot, is_suspect)
             elif memory.exposure is WriteKind.NUMPY:
-                snapshots.take(saved, self.lines.now(place), snapshots.ROUTINE_BYTES)
+                snapshots.take(saved, lines.now(place), snapshots.ROUTINE_BYTES)
             else:
                 memory.add(saved)
 
@@ -60,5 +69,7 @@ class Watch:
                     self.lines.add(snapshot)
 
     def next_pass(self) -> None:
+        if not self.schedule.has_watched:
+            self._arena = None
         self.schedule.next_pass()
         self.lines.next_pass()
