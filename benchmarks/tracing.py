@@ -62,6 +62,34 @@ def transformer(batch: int) -> Step:
     return training_step(model, torch.randint(100, (batch, 32)), 10, adam=True)
 
 
+class Block(nn.Module):
+    """A transformer's layer in the user's own lines, each of which the tracer follows."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        batch, length, width = x.shape
+        q, k, v = self.qkv(self.norm1(x)).split(width, 2)
+        q = q.view(batch, length, 4, -1).transpose(1, 2)
+        k = k.view(batch, length, 4, -1).transpose(1, 2)
+        v = v.view(batch, length, 4, -1).transpose(1, 2)
+        scores = q @ k.transpose(-2, -1) * (width // 4) ** -0.5
+        attention = scores.softmax(-1)
+        mixed = (attention @ v).transpose(1, 2).reshape(batch, length, width)
+        x = x + self.out(mixed)
+        hidden = F.gelu(self.up(self.norm2(x)))
+        return x + self.down(hidden)
+
+
+def own_transformer(batch: int) -> Step:
+    layers = nn.Embedding(100, 128), Block(128), Block(128), nn.Flatten(), nn.Linear(4096, 10)
+    return training_step(nn.Sequential(*layers), torch.randint(100, (batch, 32)), 10, adam=True)
+
+
 def plain_python() -> Step:
     weight, batch = torch.ones(3072, requires_grad=True), np.ones((256, 3072), np.float32)
 
@@ -84,6 +112,7 @@ MODELS: dict[str, tuple[Callable[[], Step], int]] = {
     "transformer, batch 16": (lambda: transformer(16), 5),
     "transformer, batch 64": (lambda: transformer(64), 3),
     "plain Python while a NumPy batch is saved": (plain_python, 10),
+    "transformer written line by line, batch 16": (lambda: own_transformer(16), 5),
 }
 
 

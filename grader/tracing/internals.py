@@ -110,6 +110,10 @@ def base(tensor: Tensor) -> Tensor:
     return tensor if (found := tensor._base) is None else found
 
 
+def has_view(tensors: Sequence[Tensor]) -> bool:
+    return any(map(Tensor._is_view, tensors))
+
+
 def is_leaf(tensor: Tensor) -> bool:
     """Whether it is a leaf or a view of one. Tensor.is_leaf would rebuild a written view's node."""
     return base(tensor).is_leaf

@@ -130,4 +130,4 @@ def named_tensors(
 
 
 def _join(prefix: str, path: str) -> str:
-    return ".".join(part for part in (prefix, path) if part)
+    return f"{prefix}.{path}" if prefix and path else prefix or path

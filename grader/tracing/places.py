@@ -291,7 +291,8 @@ def place_at(
 @lru_cache(maxsize=8192)
 def _quote(file: str, line: int) -> tuple[str, str, str]:
     """A place's source, definition and cell."""
-    source, lines, cell = linecache.getline(file, line).strip(), linecache.getlines(file), ""
+    lines, cell = linecache.getlines(file), ""
+    source = lines[line - 1].strip() if 0 < line <= len(lines) else ""
     if source.endswith("("):  # A call that goes on over several lines.
         source += "…)"
     if is_cell(file):
@@ -335,11 +336,13 @@ def register_source(name: str, text: str) -> None:
 
 def is_cell(file: str) -> bool:
     """Whether IPython compiled a cell under this name, which is often just a hash."""
+    if file.startswith("<ipython-input-") or file in known_cells:
+        return True
     ipython = sys.modules.get("IPython")
     compiler = getattr(ipython and ipython.get_ipython(), "compile", None)
     # IPython 8 and later list their cells in the first, and Colab's IPython 7 in the second.
-    lists = getattr(compiler, "_filename_map", ()), getattr(linecache, "_ipython_cache", ())
-    return file.startswith("<ipython-input-") or any(file in each for each in (*lists, known_cells))
+    newer, older = getattr(compiler, "_filename_map", ()), getattr(linecache, "_ipython_cache", ())
+    return file in newer or file in older
 
 
 def running_cells() -> list[str]:

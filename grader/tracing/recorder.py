@@ -323,8 +323,7 @@ class Recorder(TorchFunctionMode):
         if not routine.may_defer(self):
             return False
         self.locate(call)
-        written = {id(internals.storage(each)) for each in call.written}
-        return routine.is_simple(call, written) and routine.defer(self, call, outputs)
+        return routine.is_simple(call) and routine.defer(self, call, outputs)
 
     def _undeclared(self, call: Call, targets: list[Target]) -> list[Target]:
         """A call can write without saying so. The counter tells, or else the values do."""

@@ -69,23 +69,22 @@ def _call(
 
 def _is_harmless(recorder: "Recorder", call: Call, kind: WriteKind | None) -> bool:
     """Whether no node needs what it writes to, and its own can be understood later."""
-    written = set()
-    for tensor in call.written:
-        storage = internals.storage(tensor)
+    for storage in internals.storages(call.written):
         memory = records.memory_on(storage)
         if id(storage) in recorder.backlog.storages or (memory and memory.is_needed):
             return False
-        written.add(id(storage))
-    if kind is WriteKind.REBIND or not is_simple(call, written):
+    if kind is WriteKind.REBIND or not is_simple(call):
         return False
     call.versions = internals.versions(call.inputs)
     return True
 
 
-def is_simple(call: Call, written: set[int]) -> bool:
-    """Whether its nodes can be understood without its arguments. `written` are storages' ids."""
-    read = [each for each in call.inputs if id(internals.storage(each)) in written]
-    return len(read) <= len(written) and all(internals.base(t) is t for t in call.written)
+def is_simple(call: Call) -> bool:
+    """Whether its nodes can be understood without its arguments: `x *= x` cannot, nor a view."""
+    written, read = set(map(id, internals.storages(call.written))), 0
+    for storage in internals.storages(call.inputs):
+        read += id(storage) in written
+    return read <= len(written) and not internals.has_view(call.written)
 
 
 def _note(recorder: "Recorder", call: Call, kind: WriteKind | None, result: Any) -> None:

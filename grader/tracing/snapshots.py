@@ -11,7 +11,7 @@ from typing import ClassVar
 from torch import Tensor, UntypedStorage
 
 from grader.tracing import film, internals, places, regions
-from grader.tracing.arena import LARGE_BYTES, Arena, are_equal
+from grader.tracing.arena import LARGE_BYTES, Arena, Lot
 from grader.tracing.facts import Layout, Through, Write, WriteKind, tick
 from grader.tracing.film import WriteFrame
 from grader.tracing.places import Place
@@ -76,6 +76,7 @@ class Snapshot:
     """The writes that changed these elements, since they last had their first values."""
     _sample = b""
     """A few bytes from all over its span of host memory, gaps included."""
+    _lot: Lot | None = None
     _checksum: int | None = None
     _latest: int | None = None
     _looks = 0
@@ -91,8 +92,8 @@ class Snapshot:
         self.on_host = storage.device == regions.HOST
         self._read = self._sampled = (tick(), now)
         if self.copied[0] + extent.size <= cap:
-            if arena and extent.size >= LARGE_BYTES:
-                self.copy, self._lease = arena.copy(data)
+            if arena and extent.size >= LARGE_BYTES and (lot := arena.copy(data)):
+                self._lot, self.copy = lot, lot.view()
             else:
                 self.copy = data = bytes(data)
             self.copied[0] += extent.size
@@ -129,7 +130,9 @@ class Snapshot:
         return data is not None and not self._matches(data)
 
     def _matches(self, data: regions.Bytes) -> bool:
-        return are_equal(self.copy, data) if self.copy else zlib.crc32(data) == self._checksum
+        if isinstance(self.copy, bytes):  # startswith() compares without a copy, and == does not.
+            return self.copy.startswith(data)
+        return self._lot.equals(data) if self._lot else zlib.crc32(data) == self._checksum
 
     def keep_copy(self) -> None:
         """Trade the checksum for a copy, if the values are still the first ones."""
