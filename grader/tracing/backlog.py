@@ -61,12 +61,16 @@ class Backlog:
         if saves:
             self.snapshots[node] = saves
 
-    def flush(self) -> list[Op]:
-        """Record the nodes that are still alive."""
+    def flush(self, before: int | None = None) -> list[Op]:
+        """Record the nodes that are still alive.
+
+        A call that has just written to a result has put its own nodes on top. `before` is the
+        number of its first, so that they are left to it.
+        """
         results, early = self.results, self.snapshots
         self._start_again(self._calls)
         roots = [tensor.grad_fn for ref in results if (tensor := ref()) is not None]
-        made = self.placed(nodes.adopt(roots, None))
+        made = self.placed(nodes.adopt(roots if before is None else _older(roots, before), None))
         for op in made if early else ():
             known = {(saved.slot, saved.memory): saved for saved in early.get(op.number, ())}
             op.saved = [known.get((saved.slot, saved.memory), saved) for saved in op.saved]
@@ -106,3 +110,16 @@ class Backlog:
     def _start_again(self, spent: _Calls) -> None:
         self._spent.append(spent)
         self._calls, self.results, self.storages, self.snapshots = _Calls([], []), [], set(), {}
+
+
+def _older(roots: list[Node], number: int) -> list[Node]:
+    """The nearest nodes, at or behind `roots`, that were made before the one with this number."""
+    found, pending, seen = [], list(roots), {None}
+    for node in pending:
+        if node not in seen:
+            seen.add(node)
+            if internals.node_number(node) < number:
+                found.append(node)
+            else:
+                pending += [parent for parent, _ in node.next_functions]
+    return found

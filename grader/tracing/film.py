@@ -136,7 +136,8 @@ def of_tensor(tensor: Tensor | None, filming: Filming) -> Values | None:
         return of_region(plain[0], plain[1], filming, is_spare=True)
     if tensor.layout is not torch.strided or not internals.is_ordinary(tensor):
         return None
-    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().resolve_conj().resolve_neg()
     return of_region(internals.storage(tensor), regions.layout_of(tensor), filming, is_spare=True)
 
 

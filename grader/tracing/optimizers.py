@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook as on_step_end
 from torch.optim.optimizer import register_optimizer_step_pre_hook as on_step
 
-from grader.tracing import internals, records, writes
+from grader.tracing import internals, overwrites, records, writes
 from grader.tracing.facts import WriteKind
 from grader.tracing.nodes import Call
 from grader.tracing.recorder import Recorder
@@ -49,7 +49,7 @@ def _begin(recorder: Recorder, optimizer: Optimizer, arguments: list[object]) ->
     targets = []
     if needed:
         with torch.no_grad():
-            targets = recorder.targets(call, needed)
+            targets = overwrites.before(recorder, call, needed)
     recorder.thread.step = call, targets, unneeded
     internals.remove_mode(recorder)
 
@@ -66,7 +66,7 @@ def _after(recorder: Recorder, *_: object) -> None:
 def _end(recorder: Recorder, call: Call, targets: list[Target], unneeded: list[Unneeded]) -> None:
     kind = WriteKind.FUSED_OPTIMIZER if call.name == "_fused_step_" else WriteKind.OPTIMIZER
     with torch.no_grad() if targets else nullcontext():
-        recorder.wrote(call, kind, targets)
+        overwrites.after(recorder, call, kind, targets)
     writes.log_unneeded(unneeded, call.place, kind)
 
 

@@ -27,6 +27,7 @@ from grader.tracing import (
     film,
     internals,
     nodes,
+    overwrites,
     places,
     readings,
     records,
@@ -38,12 +39,11 @@ from grader.tracing.backlog import Backlog
 from grader.tracing.checkpoints import CheckpointRegion
 from grader.tracing.compiled import Tape
 from grader.tracing.cuts import Cuts
-from grader.tracing.facts import Through, WriteKind
+from grader.tracing.facts import WriteKind
 from grader.tracing.film import Filming
 from grader.tracing.nodes import Call
 from grader.tracing.places import Place
-from grader.tracing.records import Memory, Op, SavedTensor
-from grader.tracing.snapshots import Point, Snapshot
+from grader.tracing.records import Op, SavedTensor
 from grader.tracing.trace_record import BlindSpot, TraceRecord
 from grader.tracing.watch import Watch
 from grader.tracing.writes import Target
@@ -53,13 +53,6 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 _grad_fn = attrgetter("grad_fn")
-
-_KIND_BY_AGENT = {
-    "step": WriteKind.OPTIMIZER,
-    "zero_grad": WriteKind.ZERO_GRAD,
-    "load_state_dict": WriteKind.LOAD_STATE_DICT,
-    "_sync_module_buffers": WriteKind.DDP,
-}
 
 
 class _PerThread(threading.local):
@@ -131,8 +124,10 @@ class Recorder(TorchFunctionMode):
     def safely(self, step: Callable[..., Result], *args: Any, resume: bool = True) -> Result | None:
         """`own_work` as one call, which is quicker while lines are followed."""
         lines = self.watch.lines
-        if lines.is_on and (tracer := sys.gettrace()):
-            sys.settrace(None) if tracer is lines.tracer else lines.suspend()
+        if lines.is_on and sys.gettrace() is lines.tracer:  # A call would be traced too.
+            sys.settrace(None)
+        elif lines.is_on:
+            lines.suspend()
         try:
             with internals.unobserved():
                 return step(*args)
@@ -207,7 +202,7 @@ class Recorder(TorchFunctionMode):
             self.watch.keep(region.before(list(read.values()), place), place, inputs)
         # An operator from outside PyTorch may write to any argument, whatever it declares.
         at_risk = inputs if known.is_foreign else call.written
-        return call, kind, self.targets(call, at_risk) if at_risk else []
+        return call, kind, overwrites.before(self, call, at_risk) if at_risk else []
 
     def _end(
         self,
@@ -239,36 +234,14 @@ class Recorder(TorchFunctionMode):
             for trace in filter(lambda trace: trace.wants(finding), self.traces):
                 trace.add(finding, readings.look(trace.last_op), None)
 
-    def targets(self, call: Call, tensors: Sequence[Tensor]) -> list[Target]:
-        """Look at the tensors that a call is about to write to."""
-        found, filming = [], self.films
-        for tensor in tensors:
-            self._before_touching(tensor)
-            memory, alias = writes.memory_to_log(tensor), self.cuts.alias_of(tensor)
-            if memory is None and alias is Through.DIRECT and internals.is_leaf(tensor):
-                continue
-            snapshots: Sequence[Snapshot] = ()
-            if memory and (memory.fresh or memory.snapshots) and (self.checks or memory.is_needed):
-                self._will_write(memory)
-                snapshots = self.watch.before_write(memory, self.locate(call))
-            before = camera.before_write(tensor, snapshots, filming) if memory and filming else None
-            found.append(
-                Target(tensor, internals.version(tensor), memory, alias, snapshots, before)
-            )
-        return found
-
     @property
     def films(self) -> Filming:
         return Filming.OFF if self.backlog.is_open else self.filming
 
-    def _before_touching(self, tensor: Tensor) -> None:
-        if self.backlog.storages and id(internals.storage(tensor)) in self.backlog.storages:
-            self.flush()
-
-    def flush(self) -> None:
+    def flush(self, before: int | None = None) -> None:
         """Give records to the nodes that only the backlog knows of."""
         if self.backlog.results:
-            made = self.backlog.flush()
+            made = self.backlog.flush(before)
             for op in (each for each in made if each.saved):
                 self.watch.keep(op.saved, op.place)
             for trace in self.traces if made else ():
@@ -282,10 +255,6 @@ class Recorder(TorchFunctionMode):
         keeps_all = self.cuts.detailed or self.filming is Filming.ASKED
         self.backlog.is_open = self.watch.schedule.is_routine and not keeps_all
 
-    def _will_write(self, memory: Memory) -> None:
-        for check in self.checks:
-            check.will_write(memory)
-
     def _after(
         self,
         call: Call,
@@ -297,11 +266,11 @@ class Recorder(TorchFunctionMode):
         """Return the nodes that the call made."""
         if not call.written:
             if targets or internals.versions(call.inputs) != call.versions:
-                targets = self._undeclared(call, targets)
+                targets = overwrites.undeclared(self, call, targets)
         elif len(targets) > len(call.written) or kind is WriteKind.OP:
-            targets = self._undeclared(call, targets)
+            targets = overwrites.undeclared(self, call, targets)
         if targets or (call.written and self.cuts.detailed):
-            self.wrote(call, kind or WriteKind.OP, targets)
+            overwrites.after(self, call, kind or WriteKind.OP, targets)
         made: list[Op] = []
         if internals.next_node_number() != call.first_node:
             if not (self.backlog.is_open and self._is_deferred(call, outputs)):
@@ -324,27 +293,6 @@ class Recorder(TorchFunctionMode):
             return False
         self.locate(call)
         return routine.is_simple(call) and routine.defer(self, call, outputs)
-
-    def _undeclared(self, call: Call, targets: list[Target]) -> list[Target]:
-        """A call can write without saying so. The counter tells, or else the values do."""
-        if targets:
-            declared, point = set(map(id, call.written)), Point(self.locate(call))
-            for target in (each for each in targets if id(each.tensor) not in declared):
-                if internals.version(target.tensor) == target.version:
-                    for snapshot in target.snapshots:
-                        snapshot.look_after(point)
-            targets = [
-                each
-                for each in targets
-                if id(each.tensor) in declared or internals.version(each.tensor) != each.version
-            ]
-        for tensor, was in zip(call.inputs, call.versions, strict=True):
-            if internals.version(tensor) != was:
-                self._before_touching(tensor)
-                memory = records.known_memory(tensor)
-                if all(each.memory is not memory for each in targets):
-                    targets = [*targets, Target(tensor, was, memory)]
-        return targets
 
     def catch_up(self) -> None:
         """Record the custom Functions that have returned, before anything can write."""
@@ -390,28 +338,7 @@ class Recorder(TorchFunctionMode):
         # On a GPU, backward runs on a thread that has none of the user's frames.
         return place or start
 
-    def wrote(self, call: Call, kind: WriteKind, targets: list[Target]) -> None:
-        place = self.locate(call)
-        if call.agent and kind is not WriteKind.FUSED_OPTIMIZER:
-            kind = _KIND_BY_AGENT[call.agent]
-        for trace in self.traces:
-            if trace.detailed and place and not self.checks:
-                trace.writes[place] = kind
-        elsewhere = threading.get_ident() != self.home_thread and not self.checks
-        for target in targets:
-            way = writes.through(target)
-            if way is Through.DIRECT:
-                way = Through.THREAD if elsewhere else way
-            elif self.cuts.detailed and self._is_users_own():
-                self.cuts.unrecorded_write(target.tensor, way, place)
-            write = writes.log(target, place, kind, way)
-            if write and self.filming:
-                camera.after_write(target, write, self.films)
-        for target in targets:
-            for snapshot in target.snapshots:
-                snapshot.look(self.watch.lines.now(place))
-
-    def _is_users_own(self) -> bool:
+    def is_users_own(self) -> bool:
         """Inside a custom Function, or in backward itself, autograd is off by design."""
         return self.thread.call is None and not self.checks
 
@@ -438,7 +365,7 @@ class Recorder(TorchFunctionMode):
         self, roots: list[internals.Node], call: Call, outputs: Sequence[Tensor] = ()
     ) -> list[Op]:
         if self.backlog.results:
-            self.flush()
+            self.flush(call.first_node)
         made = self.backlog.placed(nodes.adopt(roots, call))
         saves: list[SavedTensor] = []
         placed, last = [], None
@@ -461,13 +388,8 @@ class Recorder(TorchFunctionMode):
 
     def _no_node(self, call: Call, result: Any, outputs: Sequence[Tensor]) -> None:
         if how := calls.EXPOSES.get(call.name):
-            self._before_touching(call.inputs[0])
-            memory = records.memory_of(call.inputs[0])
-            self._will_write(memory)
-            self.watch.exposed(memory, how, self.locate(call))
-            if memory.snapshots and not memory.variable:  # The write will have no name to give.
-                memory.variable = writes.outermost_variable(memory)
-        self.cuts.follow(call, result, outputs, self._is_users_own())
+            overwrites.exposed(self, call, how)
+        self.cuts.follow(call, result, outputs, self.is_users_own())
 
 
 def _is_copy(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:

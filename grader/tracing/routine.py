@@ -104,6 +104,9 @@ def defer(recorder: "Recorder", call: Call, outputs: Sequence[Tensor]) -> bool:
     place, schedule, backlog = call.place, recorder.watch.schedule, recorder.backlog
     if place is None or not schedule.is_seasoned(place) or backlog.is_full:
         return False
+    for tensor in call.written if len(call.inputs) > 1 else ():
+        if type(tensor.grad_fn).__name__ == "CopySlices":  # Only the call can tell what it saved.
+            return False
     held = [*call.inputs, *outputs] if place.site in schedule.saves_result else call.inputs
     storages, is_lent = internals.storages(held), False
     for tensor, storage in zip(held, storages, strict=True):

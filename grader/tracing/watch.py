@@ -29,7 +29,7 @@ class Watch:
             memory, storage = saved.memory, saved.storage() if saved.storage else None
             if memory is None or storage is None or saved.snapshot:
                 continue
-            if not (memory.exposure or storage.resizable()) and is_borrowed(storage, inputs):
+            if not memory.exposure and is_borrowed(storage, inputs):
                 memory.exposure = WriteKind.NUMPY
             if is_watched:
                 if now is None:

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from grader import Trace
+import grader
 from tests.tracing.test_programs import check_lines, run
 
 HEADER = """\
@@ -379,7 +379,7 @@ HEALTHY = {
 def traced(text, tmp_path):
     path = tmp_path / "program.py"
     path.write_text(HEADER + textwrap.dedent(text), encoding="utf-8")
-    trace = Trace()
+    trace = grader.trace()
     return path, trace, run(path, trace)
 
 

@@ -1,6 +1,7 @@
 """A long run keeps only a cheap log. It must still find what a first pass finds."""
 
 import gc
+import textwrap
 import weakref
 from contextlib import suppress
 
@@ -14,6 +15,7 @@ from torch import nn
 import grader
 from grader.tracing import places, session
 from grader.tracing.schedule import SHORT_RUN
+from tests.tracing.test_kinds_of_write import HEADER, STALE
 from tests.tracing.test_random_programs import programs, steps
 
 LATE = SHORT_RUN + 12
@@ -52,6 +54,22 @@ def test_a_random_program_gets_the_same_verdict_late_as_at_first(chosen):
             seen.append((error, None if error else x.grad.tolist(), verdicts(trace)))
     assert seen[-1] == seen[0], text
     assert {place.line for each in trace.findings for place in each.writes} <= write_lines, text
+    assert not trace.blind_spots
+
+
+@pytest.mark.parametrize("name", STALE)
+def test_each_kind_of_stale_tensor_gets_the_same_lines_late_as_at_first(name):
+    text = HEADER + textwrap.dedent(STALE[name])
+    places.register_source("late_program.py", text)
+    code, seen = compile(text, "late_program.py", "exec"), []
+    with grader.trace() as trace:
+        for _ in range(LATE):
+            session.record_of(trace).findings.clear()
+            with pytest.raises(RuntimeError, match="inplace"):
+                exec(code, {"__name__": "__main__"})
+            first = trace.findings[0]
+            seen.append((first.saved, [place.line for place in first.writes]))
+    assert seen[-1] == seen[0]
     assert not trace.blind_spots
 
 
