@@ -124,7 +124,7 @@ def timed(step: Step, steps: int = 1) -> float:
 
 
 def times() -> None:
-    """Each round opens a new trace. Rounds are interleaved, as a machine's speed drifts."""
+    """Each round opens a new trace. Speed drifts, so each ratio is of two adjacent times."""
     for name, (make, steps) in MODELS.items():
         step, rounds = make(), []
         for _ in range(ROUNDS):
@@ -133,7 +133,7 @@ def times() -> None:
                 # From one line, as in a real loop: the tracer looks into each new stack once.
                 stages = FIRST_PASSES, SHORT_RUN - FIRST_PASSES, steps
                 first, _, later = (timed(step, each) for each in stages)
-            rounds.append((plain, first / plain, later / plain))
+            rounds.append((plain, first / plain, later / timed(step, steps)))
         plain, first, later = map(statistics.median, zip(*rounds, strict=True))
         print(
             f"{name}: untraced {1000 * plain:.2f} ms, first passes {first:.2f}x, later {later:.2f}x"

@@ -53,8 +53,9 @@ class Backlog:
         self, first_node: int, place: Place, held: Iterable[int], made: Sequence[Tensor]
     ) -> None:
         self.storages.update(held)
-        self._calls.starts.extend((first_node, internals.next_node_number()))
-        self._calls.places.append(place)
+        starts, places, _ = self._calls
+        starts += first_node, internals.next_node_number()
+        places.append(place)
         self.results += map(weakref.ref, made)
 
     def add_snapshots(self, node: int, saves: list[SavedTensor]) -> None:

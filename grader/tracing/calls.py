@@ -111,14 +111,15 @@ def know(func: Any) -> Known:
 def tensors(values: Iterable[Any]) -> list[Tensor]:
     found = []
     for value in values:
-        if type(value) in _PLAIN:
+        if (kind := type(value)) in _PLAIN:
             continue
-        if isinstance(value, Tensor):
+        if kind in internals.PLAIN_TYPES or isinstance(value, Tensor):
             found.append(value)
         elif isinstance(value, (list, tuple)) and value:
             # Data on its way into torch.tensor() can be millions of numbers.
             plain_data = len(value) > 16 and isinstance(value[0], int | float)
-            found += [] if plain_data else tensors(value)
+            if not (plain_data or _PLAIN.issuperset(map(type, value))):
+                found += tensors(value)
     return found
 
 

@@ -25,8 +25,7 @@ def run_backward(recorder: Recorder, run: Engine, roots: Any, *args: Any, **kwar
         return run(roots, *args, **kwargs)
     current = _Pass(recorder, roots, dict(zip(_ARGUMENTS, args, strict=False)) | kwargs)
     thread, grads, failure = recorder.thread, None, None
-    with recorder.own_work():
-        current.begin()
+    recorder.safely(current.begin)
     calling, thread.call = thread.call, current.call
     try:
         # Hooks, custom backwards and recomputation are Python code that can write too.
@@ -43,8 +42,7 @@ def run_backward(recorder: Recorder, run: Engine, roots: Any, *args: Any, **kwar
         raise
     finally:
         thread.call = calling
-        with recorder.own_work():
-            current.end(failure, grads)
+        recorder.safely(current.end, failure, grads)
         failure = None
     for trace in () if current.outer else recorder.traces:
         if trace.after_pass:
@@ -64,9 +62,10 @@ class _Pass:
 
     def begin(self) -> None:
         recorder, outer, op = self._recorder, self.outer, self._op
-        optimizers.recover(recorder)
-        recorder.catch_up()
-        recorder.end_tape()
+        if (thread := recorder.thread).step or thread.started or thread.tape:
+            optimizers.recover(recorder)
+            recorder.catch_up()
+            recorder.end_tape()
         recorder.locate(self.call)
         is_plain = not any(map(self._given.get, _ARGUMENTS[1:])) and not recorder.on_flush
         if is_plain and (graph := recorder.backlog.all_behind(self._roots)):
@@ -134,7 +133,9 @@ class _Pass:
 
 def _enclosing(recorder: Recorder) -> tuple[BackwardCheck | None, Op | None]:
     """The pass and the node from which this pass is called, if it is nested."""
-    node = internals.current_node() if recorder.checks else None
+    if not recorder.checks:
+        return None, None
+    node = internals.current_node()
     op = nodes.op_of(node) if node is not None else None
     return next((each for each in reversed(recorder.checks) if op in each.runs), None), op
 

@@ -217,15 +217,14 @@ def locate(op: str, start: FrameType | None = None) -> Origin:
         if code is module_call and module is None:
             module = frame.f_locals["self"]
         frame = None if frame is last else frame.f_back
-    key.append(id(module))
-    known = _calls.get(tuple(key))
+    known = _calls.get(whole := (*key, id(module)))
     if known is None or known.module() is not module:
         frames = _frames_from(start or sys._getframe(1))
         ref = NoneType if module is None else weakref.ref(module)
         known = _Known(_origin(frames, op), ref, [frame.f_code for frame in frames])
         if len(_calls) > _MAX_CALLS:
             _calls.clear()
-        _calls[tuple(key)] = known
+        _calls[whole] = known
     return known.origin
 
 

@@ -355,7 +355,11 @@ class Recorder(TorchFunctionMode):
         else:
             roots = list(map(_grad_fn, outputs))
         made = self._adopt(roots, call, outputs or call.written)
-        if place and place.site not in schedule.saves_result and not schedule.is_seasoned(place):
+        if (
+            place
+            and place.site not in schedule.saves_result
+            and place.site not in schedule.seasoned
+        ):
             for memory in filter(None, records.known_memories(outputs)):
                 if any(saved.memory is memory for op in made for saved in op.saved):
                     schedule.saves_result.add(place.site)

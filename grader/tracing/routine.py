@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ from grader.tracing.writes import Target
 
 if TYPE_CHECKING:
     from grader.tracing.recorder import Recorder
+
+_is_sparse = attrgetter("is_sparse")
 
 
 def may_defer(recorder: "Recorder") -> bool:
@@ -102,15 +105,17 @@ def _note(recorder: "Recorder", call: Call, kind: WriteKind | None, result: Any)
 def defer(recorder: "Recorder", call: Call, outputs: Sequence[Tensor]) -> bool:
     """Leave a located call's nodes to the backlog. False if they need their records now."""
     place, schedule, backlog = call.place, recorder.watch.schedule, recorder.backlog
-    if place is None or not schedule.is_seasoned(place) or backlog.is_full:
+    if place is None or place.site not in schedule.seasoned or backlog.is_full:
         return False
     for tensor in call.written if len(call.inputs) > 1 else ():
         if type(tensor.grad_fn).__name__ == "CopySlices":  # Only the call can tell what it saved.
             return False
     held = [*call.inputs, *outputs] if place.site in schedule.saves_result else call.inputs
     storages, is_lent = internals.storages(held), False
-    for tensor, storage in zip(held, storages, strict=True):
-        if storage is None or tensor.is_sparse:
+    if any(map(_is_sparse, held)):
+        return False
+    for storage in storages:
+        if storage is None:
             return False
         is_lent = is_lent or not (storage.resizable() or storage.is_shared())
     recorder.cuts.forget(outputs, call.inputs)

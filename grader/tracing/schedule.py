@@ -21,6 +21,8 @@ class Schedule:
         """Writes to what a checkpoint reads that were measured, and changed no gradient."""
         self.saves_result: set[str] = set()
         """The sites that have been seen to save their own result."""
+        self.seasoned: set[str] = set()
+        """The sites whose first passes are over."""
         self._pass = 0
         self._all_until = -1
         self._lines: dict[str, tuple[int, int]] = {}
@@ -32,14 +34,13 @@ class Schedule:
         """Whether a long run is in a pass in which only new lines are watched."""
         return self._pass >= SHORT_RUN and self._pass > self._all_until and self._pass % EVERY != 0
 
-    def is_seasoned(self, place: Place) -> bool:
-        return self._lines.get(place.site, (0, 0))[1] > FIRST_PASSES
-
     def watches(self, place: Place | None) -> bool:
         site = _site(place)
         last, count = self._lines.get(site, (-1, 0))
         if last != self._pass and count <= FIRST_PASSES:
             self._lines[site] = _, count = self._pass, count + 1
+            if count > FIRST_PASSES:
+                self.seasoned.add(site)
         due = count <= FIRST_PASSES or self._pass <= self._all_until or self._pass % EVERY == 0
         self.has_watched |= due and self.is_on
         return due and self.is_on
