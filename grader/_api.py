@@ -79,12 +79,9 @@ class Trace(session.Session):
         return report.player(self)
 
 
-def trace(*, steps: bool = False) -> Trace:
-    """Record the code in a `with` block. It behaves as it does untraced, exceptions included.
-
-    With `steps`, the player also gets the numbers of large tensors and of late passes.
-    """
-    return Trace(filming=Filming.ASKED if steps else Filming.IN_CASE)
+def trace() -> Trace:
+    """Record the code in a `with` block. It behaves as it does untraced, exceptions included."""
+    return Trace(filming=Filming.IN_CASE)
 
 
 def draw(tensor: Tensor) -> Graph:

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from grader.tracing import (
     calls,
-    film,
     findings,
     forks,
     harm,
@@ -79,7 +78,6 @@ class BackwardCheck:
         readings.name_leaves(ops)
         self._survey()
         if is_filmed and len(self.runs) <= _MOST_FILMED_NODES:
-            film.next_pass()
             self.moment.flows = self.hooks.film(self.runs)
 
     def _survey(self) -> None:

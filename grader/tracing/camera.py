@@ -31,20 +31,14 @@ def new_nodes(
                 memory.filming = filming
                 if memory.written_at < saved.time:  # `x *= x` has overwritten what it saved by now.
                     copy = saved.snapshot.copy if saved.snapshot else None
-                    saved.values = film.of_region(
-                        saved.storage(), saved.layout, filming, copy, is_spare=True
-                    )
+                    saved.values = film.of_region(saved.storage(), saved.layout, filming, copy)
     if last and len(outputs) == 1:
         last.result = film.of_tensor(outputs[0], filming)
 
 
 def before_write(tensor: Tensor, needed: Sequence[Snapshot], filming: Filming) -> Values | None:
-    """Of memory that backward still needs; and, if there is room, of any that is in the graph."""
-    if not needed:
-        storage = None if internals.is_leaf(tensor) else internals.storage(tensor)
-        if storage is None or not film.has_room(filming, storage.nbytes()):
-            return None
-    return _storage(tensor, filming)
+    """Only of memory that backward still needs, or that is part of the graph."""
+    return _storage(tensor, filming) if needed or not internals.is_leaf(tensor) else None
 
 
 def after_write(target: Target, write: Write, filming: Filming) -> None:

@@ -21,19 +21,8 @@ class Filming(IntEnum):
 
 _CAPS = {Filming.IN_CASE: (2**18, 2**24), Filming.ASKED: (2**25, 2**28)}
 """In bytes, for one tensor and for all that are held."""
-IN_CASE_BYTES = 2**19
-"""How much of one forward or backward pass is kept just in case. A fault's numbers are kept too."""
-SMALL_BYTES = 2**10
-"""And so are tensors of up to this size."""
-_ASKED = Filming.ASKED
-
-
-class _Tally:
-    held = 0
-    in_case = 0
-
-
-_tally = _Tally()
+_held = [0]
+"""The bytes of all Values. Assigning to a class would slow every use of it."""
 
 
 class Values:
@@ -43,10 +32,10 @@ class Values:
 
     def __init__(self, data: bytes, layout: Layout) -> None:
         self.data, self.layout = data, layout
-        _tally.held += len(data)
+        _held[0] += len(data)
 
-    def __del__(self, tally: _Tally = _tally) -> None:
-        tally.held -= len(self.data)
+    def __del__(self, held: list[int] = _held) -> None:
+        held[0] -= len(self.data)
 
     def __reduce__(self) -> tuple[type, tuple[bytes, Layout]]:
         return Values, (self.data, self.layout)
@@ -97,48 +86,31 @@ class Film:
     forks: Mapping[int, Fork] = field(default_factory=dict)
 
 
-def next_pass() -> None:
-    _tally.in_case = 0
-
-
-def has_room(filming: Filming, size: int) -> bool:
-    """For the numbers of a tensor that no fault is about."""
-    return size <= SMALL_BYTES or _tally.in_case + size <= IN_CASE_BYTES or filming is _ASKED
-
-
 def of_region(
     storage: UntypedStorage | None,
     layout: Layout,
     filming: Filming,
     copy: regions.Bytes | None = None,
-    *,
-    is_spare: bool = False,
 ) -> Values | None:
-    """`copy` is one that has just been made of the same elements. No fault is about a spare one."""
+    """`copy` is one that has just been made of the same elements."""
     where, (each, total) = regions.extent(layout), _CAPS[filming]
-    size = where.size
-    if storage is None or size > each or _tally.held + size > total:
-        return None
-    if is_spare and size > SMALL_BYTES and not has_room(filming, size):
+    if storage is None or where.size > each or _held[0] + where.size > total:
         return None
     is_direct = copy is None and where.is_dense and storage.device == regions.HOST
     data = regions.span(storage, where) if is_direct else copy or regions.read(storage, layout)
-    if data is None:
-        return None
-    _tally.in_case += size
-    return Values(bytes(data), layout)
+    return None if data is None else Values(bytes(data), layout)
 
 
 def of_tensor(tensor: Tensor | None, filming: Filming) -> Values | None:
-    if tensor is None or (tensor.numel() > SMALL_BYTES and not has_room(filming, tensor.numel())):
+    if tensor is None:
         return None
     if (plain := regions.of_plain(tensor)) and not (tensor.is_conj() or tensor.is_neg()):
-        return of_region(plain[0], plain[1], filming, is_spare=True)
+        return of_region(plain[0], plain[1], filming)
     if tensor.layout is not torch.strided or not internals.is_ordinary(tensor):
         return None
     if tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().resolve_conj().resolve_neg()
-    return of_region(internals.storage(tensor), regions.layout_of(tensor), filming, is_spare=True)
+    return of_region(internals.storage(tensor), regions.layout_of(tensor), filming)
 
 
 def of_storage(storage: UntypedStorage | None, dtype: str, filming: Filming) -> Values | None:

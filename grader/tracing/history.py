@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from grader.tracing.facts import Cut, HeldBy, Reading, Shape, Variable, Write
-from grader.tracing.film import Film, Flow, Values
+from grader.tracing.film import Film, Flow
 from grader.tracing.places import Place
 from grader.tracing.records import Memory, Op, SavedTensor, in_order
 
@@ -152,20 +152,12 @@ def _film(
 ) -> Film | None:
     film = Film(
         {number: op.result for op, number in index.items() if op.result},
-        {save.number: values for saved, save in saves.items() if (values := _values(saved))},
+        {save.number: saved.values for saved, save in saves.items() if saved.values},
         {t: f for saved in saves if saved.memory for t, f in saved.memory.frames.items()},
         {e.time: {index[op]: f for op, f in e.flows.items()} for e in examinations if e.flows},
         {save.number: saved.fork for saved, save in saves.items() if saved.fork},
     )
     return film if film != Film() else None
-
-
-def _values(saved: SavedTensor) -> Values | None:
-    """A fault's are in its snapshot, even if the film had no room for them."""
-    old, is_filmed = saved.snapshot, saved.memory and saved.memory.frames
-    if not saved.values and is_filmed and old and old.copy and old.is_changed:
-        return Values(bytes(old.copy), old.layout)
-    return saved.values
 
 
 def _when(pair: tuple[int, Write]) -> tuple[int, int]:

@@ -24,7 +24,6 @@ from grader.tracing import (
     autocast,
     calls,
     camera,
-    film,
     internals,
     nodes,
     overwrites,
@@ -251,7 +250,6 @@ class Recorder(TorchFunctionMode):
 
     def next_pass(self) -> None:
         self.watch.next_pass()
-        film.next_pass()
         keeps_all = self.cuts.detailed or self.filming is Filming.ASKED
         self.backlog.is_open = self.watch.schedule.is_routine and not keeps_all
 
@@ -316,7 +314,6 @@ class Recorder(TorchFunctionMode):
         self.backlog, self.on_flush = Backlog(), None
         self.cuts.clear()
         calls.remembered.cache_clear()
-        film.next_pass()
 
     def locate(self, call: Call) -> Place | None:
         if call.place is None:

@@ -1,4 +1,4 @@
-"""Large copies share one block of memory, and a plain trace keeps few of them for the player."""
+"""Large copies share one block of memory. The player gets its own numbers."""
 
 from contextlib import suppress
 
@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import grader
-from grader.tracing import film, session
+from grader.tracing import session
 from grader.tracing.arena import LARGE_BYTES, Arena
 
 
@@ -36,35 +36,21 @@ def test_one_changed_element_is_measured_while_other_passes_come_and_go(position
     assert finding.gradient_error == pytest.approx(1 / float(x.detach().exp().norm()))
 
 
-def deep(trace, write):
-    """Its tensors fill the room of a plain trace before the last is made."""
-    with suppress(RuntimeError), trace:
-        h = torch.zeros(film.IN_CASE_BYTES // 16, requires_grad=True)
-        for _ in range(6):
-            h = h.cos()
-        y = h.exp()
+@pytest.mark.parametrize("write", [lambda y: y.add_(1), lambda y: y.data.add_(1)])
+def test_the_players_numbers_outlast_the_reuse_of_the_block(write):
+    x = torch.linspace(0, 1, LARGE_BYTES, requires_grad=True)
+    with grader.trace() as trace:
+        y = x.exp()
         meant = y.detach().clone()
         write(y)
-        y.sum().backward()
-    return session.history_of(trace), meant
-
-
-@pytest.mark.parametrize("steps", [False, True])
-def test_steps_keeps_the_numbers_that_a_plain_trace_has_no_room_for(steps):
-    history, meant = deep(grader.trace(steps=steps), lambda _: None)
-    results = {history.nodes[n].name: each.tensor() for n, each in history.film.results.items()}
-    assert results["SumBackward0"] == meant.sum()
-    assert ("ExpBackward0" in results) == steps
-    assert torch.equal(results.get("ExpBackward0", meant), meant)
-
-
-@pytest.mark.parametrize("write", [lambda y: y.add_(1), lambda y: y.data.add_(1)])
-def test_the_numbers_of_a_fault_are_kept_when_there_is_no_room(write):
-    history, meant = deep(grader.trace(), write)
-    (fork,) = history.film.forks.values()
-    assert torch.equal(fork.saved.tensor(), meant) and torch.equal(fork.found.tensor(), meant + 1)
-    assert torch.equal(fork.from_saved[0].tensor(), meant)
-    assert torch.equal(fork.from_found[0].tensor(), meant + 1)
+        with suppress(RuntimeError):
+            y.sum().backward()
+        del y
+        x.cos().tanh()
+    film = session.history_of(trace).film
+    (fork,), (saved,) = film.forks.values(), film.saves.values()
+    assert torch.equal(saved.tensor(), meant) and torch.equal(fork.saved.tensor(), meant)
+    assert torch.equal(fork.found.tensor(), meant + 1)
 
 
 @pytest.mark.parametrize("scale", [None, 3])
