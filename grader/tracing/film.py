@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -28,7 +29,7 @@ _held = [0]
 class Values:
     """A tensor's distinct elements, as `regions.read` gives them."""
 
-    __slots__ = ("data", "layout")
+    __slots__ = ("__weakref__", "data", "layout")
 
     def __init__(self, data: bytes, layout: Layout) -> None:
         self.data, self.layout = data, layout
@@ -43,6 +44,11 @@ class Values:
     def tensor(self) -> Tensor:
         """Call it in `plain_tensors`."""
         return regions.as_tensor(self.data, self.layout)
+
+
+_SHARED_BYTES = 2**14
+_latest: WeakValueDictionary[tuple[int, int], Values] = WeakValueDictionary()
+"""By address and size."""
 
 
 class WriteFrame(NamedTuple):
@@ -98,7 +104,16 @@ def of_region(
         return None
     is_direct = copy is None and where.is_dense and storage.device == regions.HOST
     data = regions.span(storage, where) if is_direct else copy or regions.read(storage, layout)
-    return None if data is None else Values(bytes(data), layout)
+    if data is None:
+        return None
+    if where.size < _SHARED_BYTES:
+        return Values(bytes(data), layout)
+    # One node's result is the next one's input, so the same bytes are asked for again and again.
+    key = storage.data_ptr() + where.start, where.size
+    last = _latest.get(key)
+    values = Values(last.data if last and last.data.startswith(data) else bytes(data), layout)
+    _latest[key] = values
+    return values
 
 
 def of_tensor(tensor: Tensor | None, filming: Filming) -> Values | None:

@@ -53,6 +53,17 @@ def test_the_players_numbers_outlast_the_reuse_of_the_block(write):
     assert torch.equal(fork.found.tensor(), meant + 1)
 
 
+def test_the_player_keeps_one_copy_of_the_same_numbers_and_a_new_one_after_a_write():
+    x = torch.linspace(0, 1, LARGE_BYTES, requires_grad=True)
+    with grader.trace() as trace:
+        (x + 1).mul_(2).sin().sum().backward()
+    history = session.history_of(trace)
+    results = {history.nodes[n].name: each for n, each in history.film.results.items()}
+    assert torch.equal(results["AddBackward0"].tensor(), x + 1)
+    assert torch.equal(results["MulBackward0"].tensor(), (x + 1) * 2)
+    assert any(each.data is results["MulBackward0"].data for each in history.film.saves.values())
+
+
 @pytest.mark.parametrize("scale", [None, 3])
 def test_the_gradient_shown_at_a_leaf_is_the_one_that_its_hook_left(scale):
     x = torch.tensor([1.0, 2.0], requires_grad=True)
