@@ -62,10 +62,9 @@ class _Pass:
 
     def begin(self) -> None:
         recorder, outer, op = self._recorder, self.outer, self._op
-        if (thread := recorder.thread).step or thread.started or thread.tape:
-            optimizers.recover(recorder)
-            recorder.catch_up()
-            recorder.end_tape()
+        optimizers.recover(recorder)
+        recorder.catch_up()
+        recorder.end_tape()
         recorder.locate(self.call)
         is_plain = not any(map(self._given.get, _ARGUMENTS[1:])) and not recorder.on_flush
         if is_plain and (graph := recorder.backlog.all_behind(self._roots)):

@@ -102,9 +102,7 @@ def of_region(
     where, (each, total) = regions.extent(layout), _CAPS[filming]
     if storage is None or where.size > each or _held[0] + where.size > total:
         return None
-    is_direct = copy is None and where.is_dense and storage.device == regions.HOST
-    data = regions.span(storage, where) if is_direct else copy or regions.read(storage, layout)
-    if data is None:
+    if (data := copy or regions.read(storage, layout)) is None:
         return None
     if where.size < _SHARED_BYTES:
         return Values(bytes(data), layout)

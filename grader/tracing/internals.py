@@ -316,7 +316,7 @@ def _contents(value: object) -> Iterator[tuple[str, object]]:
 
 def fresh_tensors(node: Node) -> list[tuple[str, Tensor]] | None:
     """A quick `slots` for a node just made without hooks. None if it needs the full treatment."""
-    if isinstance(node, CUSTOM_NODE):
+    if is_custom(node):
         return None
     found = []
     try:

@@ -155,7 +155,7 @@ class LineWatch:
     def _look(self, point: Point, then: Point | None = None, budget: int = 0) -> None:
         """Read in full as much as the budget allows, and sample the rest."""
         only_exposed = self._thread.called_torch and not self._has_suspect
-        for snapshot in self._watched() if self._recent or self._exposed else ():
+        for snapshot in self._watched():
             in_full = snapshot.extent.size <= budget and (
                 not only_exposed or snapshot.memory.exposure is not None
             )
@@ -175,10 +175,9 @@ class LineWatch:
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
         code = frame.f_code
         known = places.codes.get(id(code))  # This runs at each call of any Python function.
+        whose = known[0] if known else places.frame_owner(frame)
         # Dataclasses compile their methods as "<string>".
-        if (
-            known[0] if known else places.frame_owner(frame)
-        ) is _USER and code.co_filename != "<string>":
+        if whose is _USER and code.co_filename != "<string>":
             return self._on_line
         if (point := self._thread.point) and len(point.called) < 4:
             point.called.append(code)

@@ -68,7 +68,7 @@ class NodeHooks:
         if op.leaf:
             handles.append(node.register_prehook(partial(safely, self._at_leaf, op)))
             return
-        if is_custom := isinstance(node, internals.CUSTOM_NODE):
+        if is_custom := internals.is_custom(node):
             handles.append(node.register_prehook(partial(safely, self._before_custom, op)))
         for saved in op.saved:
             if saved.snapshot and saved.snapshot.counter is not None:
@@ -84,7 +84,7 @@ class NodeHooks:
         for op in ops:
             if op.leaf and senders[op] == 1 and not internals.has_hooks(self._graph[op]):
                 self._plain_leaves.add(op)
-            elif op not in self._hooked:
+            else:
                 self.hook(op)
         return self.flows
 
@@ -155,7 +155,7 @@ class NodeHooks:
         """One of PyTorch's own nodes has run."""
         node = self._graph[op]
         self._finish(op, node, outputs, grads)
-        is_intact = not op.saved or reads.is_intact(op, self._watch.lines.now(self._place))
+        is_intact = not op.saved or reads.is_intact(op, self.now())
         if not is_intact or op in self._changes or op in self.deltas.waiting:
             changes = reads.changes_in(op, node, self.now()) + self._changes.pop(op, [])
             if changes or op in self.deltas.waiting:

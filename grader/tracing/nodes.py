@@ -50,7 +50,7 @@ class _Anchor:
 
     def __del__(self) -> None:
         for saved in self.op.saved:
-            saved.is_needed, saved.snapshot = False, None
+            saved.release()
 
 
 def op_of(node: Node) -> Op | None:
@@ -75,7 +75,7 @@ def adopt(roots: Iterable[Node], call: Call | None) -> list[Op]:
         # PyTorch frees nodes that Python has seen by recursion, and a deep graph overflows the
         # stack. Held here as well, they are freed by Python, which limits its own depth.
         parents = metadata[_PARENTS] = list(filter(None, map(_first, node.next_functions)))
-        if op.saved or isinstance(node, internals.CUSTOM_NODE):
+        if op.saved or internals.is_custom(node):
             metadata[_ANCHOR] = _Anchor(op)
         joins.append((op, parents))
         pending += parents

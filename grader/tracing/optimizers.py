@@ -29,7 +29,7 @@ def _before(recorder: Recorder, optimizer: Optimizer, args: Any, kwargs: Any) ->
 
 def _begin(recorder: Recorder, optimizer: Optimizer, arguments: list[object]) -> None:
     recover(recorder)
-    has_closure = bool(arguments) and any(each is not None for each in arguments)
+    has_closure = any(each is not None for each in arguments)
     is_own = type(optimizer).step.__module__.startswith("torch.optim.")
     if has_closure or not is_own or optimizer.defaults.get("differentiable"):
         return

@@ -140,11 +140,7 @@ def _frames_from(frame: FrameType | None) -> list[FrameType]:
 
 def user_frames(whose: Owner = Owner.USER) -> list[FrameType]:
     """Innermost first."""
-    found = []
-    for frame in _frames_from(sys._getframe(1)):
-        if (codes.get(id(frame.f_code)) or _meet(frame))[0] is whose:
-            found.append(frame)
-    return found
+    return [frame for frame in stack() if frame_owner(frame) is whose]
 
 
 def frame_owner(frame: FrameType) -> Owner:
@@ -291,7 +287,7 @@ def place_at(
 def _quote(file: str, line: int) -> tuple[str, str, str]:
     """A place's source, definition and cell."""
     lines, cell = linecache.getlines(file), ""
-    source = lines[line - 1].strip() if 0 < line <= len(lines) else ""
+    source = linecache.getline(file, line).strip()
     if source.endswith("("):  # A call that goes on over several lines.
         source += "…)"
     if is_cell(file):

@@ -108,10 +108,7 @@ class Recorder(TorchFunctionMode):
         kwargs = kwargs or {}
         if is_dynamo_compiling():
             return func(*args, **kwargs)
-        try:
-            known = calls.remembered(func)
-        except TypeError:
-            known = calls.know(func)
+        known = calls.know(func)
         if known.is_idle or not self.traces or is_compiling() or internals.is_jit_tracing():
             return func(*args, **kwargs)
         caller = sys._getframe().f_back
@@ -343,9 +340,8 @@ class Recorder(TorchFunctionMode):
         """Record the nodes that a call made."""
         place, schedule = self.locate(call), self.watch.schedule
         self.cuts.forget(outputs, call.inputs)
-        if (
-            call.written
-        ):  # Asking a written view for its grad_fn would make autograd build one early.
+        if call.written:
+            # Asking a written view for its grad_fn would make autograd build one early.
             written = list(map(id, call.written))
             roots = [internals.base(tensor).grad_fn for tensor in call.written]
             roots += [tensor.grad_fn for tensor in outputs if id(tensor) not in written]
@@ -365,8 +361,7 @@ class Recorder(TorchFunctionMode):
     def _adopt(
         self, roots: list[internals.Node], call: Call, outputs: Sequence[Tensor] = ()
     ) -> list[Op]:
-        if self.backlog.results:
-            self.flush(call.first_node)
+        self.flush(call.first_node)
         made = self.backlog.placed(nodes.adopt(roots, call))
         saves: list[SavedTensor] = []
         placed, last = [], None
@@ -379,7 +374,7 @@ class Recorder(TorchFunctionMode):
                     if saved.memory is None:
                         self.missed(BlindSpot.UNREADABLE_TENSOR)
         self.watch.keep(saves, call.place, call.inputs)
-        if self.filming and not self.backlog.is_open:
+        if self.films:
             camera.new_nodes(made, call.inputs, outputs, self.filming)
         if last:
             last.cuts = self.cuts.entering(call)

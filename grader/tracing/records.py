@@ -238,8 +238,7 @@ def _entry(
 
 
 def known_memory(tensor: Tensor) -> Memory | None:
-    entry = _memories.get(id(internals.storage(tensor)))
-    return entry[0] if entry else None
+    return memory_on(internals.storage(tensor))
 
 
 def known_memories(tensors: Sequence[Tensor]) -> list[Memory | None]:
@@ -254,9 +253,7 @@ def memory_on(storage: torch.UntypedStorage | None) -> Memory | None:
 
 def memory_of(tensor: Tensor, default: Memory | None = None) -> Memory:
     storage = internals.storage(tensor)
-    if storage is None:
-        return Memory()
-    return (_memories.get(id(storage)) or _entry(storage, default))[0]
+    return Memory() if storage is None else _entry(storage, default)[0]
 
 
 def describe(
@@ -265,7 +262,7 @@ def describe(
     """One record for each part: a sparse tensor has values and indices."""
     version = internals.version(tensor)
     if plain := regions.of_plain(tensor):
-        layout, (memory, ref) = plain[1], _memories.get(id(plain[0])) or _entry(plain[0])
+        layout, (memory, ref) = plain[1], _entry(plain[0])
         return [
             SavedTensor(slot, is_result, tick(), version, layout[0], layout, memory, ref, held_by)
         ]

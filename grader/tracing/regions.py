@@ -45,13 +45,7 @@ def of_plain(tensor: Tensor) -> tuple[UntypedStorage, Layout] | None:
     if type(tensor) not in internals.PLAIN_TYPES or internals.is_wrapped(tensor):
         return None
     try:
-        layout = (
-            tuple(tensor.shape),
-            tensor.stride(),
-            tensor.storage_offset(),
-            _DTYPES[tensor.dtype],
-        )
-        return tensor.untyped_storage(), layout  # type: ignore[return-value]
+        return tensor.untyped_storage(), layout_of(tensor)
     except RuntimeError:
         return None
 

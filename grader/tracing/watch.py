@@ -35,10 +35,8 @@ class Watch:
                 if now is None:
                     lines.start()
                     lines.is_on, is_suspect = True, schedule.is_suspect(place)
-                    now, self._arena = (
-                        lines.now(place),
-                        self._arena or Arena(snapshots.ROUTINE_BYTES),
-                    )
+                    now = lines.now(place)
+                    self._arena = self._arena or Arena(snapshots.ROUTINE_BYTES)
                     cap = snapshots.MAX_BYTES if is_suspect else schedule.cap(place)
                 most = snapshots.MAX_BYTES if memory.exposure else cap
                 if snapshot := snapshots.take(saved, now, most, self._arena):

@@ -5,13 +5,14 @@ from contextlib import suppress
 
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
 import grader
 from grader.drawing.report import report
 from grader.tracing import places
+from tests.seeded import seeded
 
 FILE = "boxes.py"
 OPS = ["{a}.tanh()", "{a}.sin()", "{a} * {b}", "{a} + {b}", "{a}.sigmoid()", "{a}.clone()"]
@@ -84,14 +85,7 @@ def marks_in(picture):
     return sorted(found)
 
 
-@settings(
-    max_examples=400,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    phases=[Phase.generate],
-    suppress_health_check=list(HealthCheck),
-)
+@seeded(400)
 @given(steps, st.integers(0, 3))
 def test_a_box_is_marked_exactly_when_backward_reads_a_changed_tensor(chosen, writes_after):
     text = program(chosen, writes_after)

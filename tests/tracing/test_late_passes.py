@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import given
 from torch import nn
 
 import grader
 from grader.tracing import places, session
 from grader.tracing.schedule import SHORT_RUN
+from tests.seeded import seeded
 from tests.tracing.test_kinds_of_write import HEADER, STALE
 from tests.tracing.test_random_programs import programs, steps
 
@@ -28,14 +29,7 @@ def verdicts(trace):
     ]
 
 
-@settings(
-    max_examples=120,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    phases=[Phase.generate],
-    suppress_health_check=list(HealthCheck),
-)
+@seeded(120)
 @given(steps)
 def test_a_random_program_gets_the_same_verdict_late_as_at_first(chosen):
     text, _, write_lines = programs(chosen)

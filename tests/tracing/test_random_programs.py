@@ -4,11 +4,12 @@ import re
 from contextlib import nullcontext
 
 import torch
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from grader import Trace
 from grader.tracing import places
+from tests.seeded import seeded
 
 OPS = [
     "{a}.tanh()",
@@ -98,14 +99,7 @@ def run(text, context):
     return None, x.grad
 
 
-@settings(
-    max_examples=600,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    phases=[Phase.generate],
-    suppress_health_check=list(HealthCheck),
-)
+@seeded(600)
 @given(steps)
 def test_the_tracer_agrees_with_pytorch_and_with_the_twin(chosen):
     text, twin, write_lines = programs(chosen)
